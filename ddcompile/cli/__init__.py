@@ -1,6 +1,10 @@
-"""The command line: one file per command. Nothing heavy is imported until a command runs."""
+"""The command line: one file per command. Nothing heavy is imported until a command runs.
+
+A command's docstring is its help: a summary on one line, any details, and then "Examples:" with a command on each line.
+"""
 
 import gc
+import inspect
 import os
 import sys
 from typing import Annotated
@@ -25,7 +29,12 @@ from ddcompile.render.style import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (query, solve, show, sample, render, compile, batch, learn, structure, kl, convert, uai):
-    app.command()(command)
+    description, heading, examples = (inspect.getdoc(command) or "").partition("Examples:")
+    app.command(
+        help=description,
+        short_help=description.partition("\n")[0],  # Click would cut it off to fit.
+        epilog=f"\b\n{heading}{examples}",  # \b keeps the lines as they are.
+    )(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -42,7 +51,10 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Exact Bayesian inference by compilation."""
+    """Exact Bayesian inference by compilation.
+
+    `ddcompile COMMAND --help` has a command's options, and examples that run in a checkout of the source.
+    """
 
 
 def main() -> None:

@@ -80,9 +80,13 @@ def batch(
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> None:
-    """Give each row's log evidence and marginals, as CSV on standard output or in a file.
+    """Give the log evidence and marginals for each row of a table.
 
-    A fit's answers average over its posterior.
+    They go to standard output as CSV, or to a file. A fit's answers average over its posterior.
+
+    Examples:
+      ddcompile sample models/diagnosis.ddm -n 100 -o cases.csv
+      ddcompile batch models/diagnosis.ddm cases.csv -t Flu -o scores.csv
     """
     from ddcompile.api.batch import named_targets, stream
     from ddcompile.render.style import printable

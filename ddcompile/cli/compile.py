@@ -25,7 +25,14 @@ def compile(
     let: Let = None,
     memory: Memory = None,
 ) -> None:
-    """Compile a model, print the circuit's size, and save it."""
+    """Compile a model to an arithmetic circuit, and print its size.
+
+    The other commands compile for themselves. A saved circuit spares them the search for an elimination order.
+
+    Examples:
+      ddcompile compile models/diagnosis.ddm --observed Fever -o diagnosis.ddc
+      ddcompile query diagnosis.ddc Fever=yes -t Flu
+    """
     source = read_source(model, memory, let)
     if source.fit is not None and (output or observed or target):
         raise Error(

@@ -16,7 +16,13 @@ def convert(
         str | None, typer.Option(metavar="NAME", help="The encoding of FROM, such as cp1250.")
     ] = None,
 ) -> None:
-    """Write a model in the format that the new file's extension names."""
+    """Write a model in another file format.
+
+    The new file's extension names the format.
+
+    Examples:
+      ddcompile convert models/ising.ddm ising.uai
+    """
     from ddcompile import formats
 
     formats.write(formats.read(source, encoding=encoding), target)

@@ -13,7 +13,14 @@ def kl(
     second: Annotated[Path, typer.Argument(metavar="B", help="Another, over the same variables and states.")],
     memory: Memory = None,
 ) -> None:
-    """Print KL(A || B) in nats, or inf if B rules out something that A allows."""
+    """Give the KL divergence between two models.
+
+    It prints KL(A || B) in nats, or inf if B rules out something that A allows.
+
+    Examples:
+      ddcompile learn models/linkage.ddm models/linkage.csv --counts n -o fit.ddm
+      ddcompile kl fit.ddm models/linkage.ddm
+    """
     import ddcompile as ddc
     from ddcompile.formats.files import SAVED_KINDS, split_name
 

@@ -85,7 +85,15 @@ def learn(
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> None:
-    """Give the posterior of every parameter, from a table that may have missing cells."""
+    """Learn the posterior of the parameters from a table.
+
+    The table may have missing cells, which are taken to be missing at random, and may lack the columns of hidden
+    variables.
+
+    Examples:
+      ddcompile learn models/linkage.ddm models/linkage.csv --counts n -o fit.ddf
+      ddcompile query fit.ddf -t Kind
+    """
     import ddcompile as ddc
 
     if output is not None:

@@ -77,9 +77,15 @@ def query(
     memory: Memory = None,
     seconds: Seconds = 60,
 ) -> None:
-    """Give the posterior of the variables and parameters. A fit's answers average over its posterior.
+    """Give the posterior of the variables and parameters.
 
-    A series of an open loop has a value for each step, as in Rain=yes,no,,yes with the third missing.
+    A fit's answers average over its posterior. A series of an open loop has a value for each step, as in
+    Rain=yes,no,,yes with the third missing.
+
+    Examples:
+      ddcompile query models/sprinkler.ddm Wet=yes
+      ddcompile query models/diagnosis.ddm Fever=yes -t Flu -t Cold --map
+      ddcompile query models/diagnosis.ddm Fever=yes --explain Flu=yes
     """
     if cost and next_test is None:
         raise Error("--cost prices the candidates of --next-test, which was not given")

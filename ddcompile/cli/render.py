@@ -37,7 +37,12 @@ def render(
     let: Let = None,
     memory: Memory = None,
 ) -> None:
-    """Draw the network, its posterior, or its circuit."""
+    """Draw the network, its posterior, or its circuit.
+
+    Examples:
+      ddcompile render models/sprinkler.ddm Wet=yes -o posterior.svg
+      ddcompile render models/sprinkler.ddm --circuit -o circuit.svg
+    """
     from ddcompile.api.model import Model
     from ddcompile.render.picture import format_of
 

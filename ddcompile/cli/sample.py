@@ -35,9 +35,14 @@ def sample(
     let: Let = None,
     memory: Memory = None,
 ) -> None:
-    """Draw independent cases given the evidence, as CSV on standard output or in a file.
+    """Draw independent cases, given the evidence.
 
-    Those of an open loop make a long table, with the columns case and step.
+    They go to standard output as CSV, or to a file. Those of an open loop make a long table, with the columns
+    case and step.
+
+    Examples:
+      ddcompile sample models/sprinkler.ddm Wet=yes -n 5 --seed 0
+      ddcompile sample models/diagnosis.ddm -n 1000 -o cases.parquet
     """
     import pyarrow as pa
 

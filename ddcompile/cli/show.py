@@ -15,7 +15,14 @@ def show(
     ] = None,
     let: Let = None,
 ) -> None:
-    """List a model's variables and parameters, or print the tables of those named. A fit's are its posterior's."""
+    """List a model's variables and parameters, or print their CPTs.
+
+    Name a variable for its CPT, or a parameter for its prior. A fit shows the posterior instead.
+
+    Examples:
+      ddcompile show models/diagnosis.ddm
+      ddcompile show models/sprinkler.ddm Wet
+    """
     from ddcompile.api.cpt import CPT
     from ddcompile.render import statements, text
     from ddcompile.render.sheets import Section, as_text

@@ -23,7 +23,13 @@ def solve(
     let: Let = None,
     memory: Memory = None,
 ) -> None:
-    """Give the best policy for each decision, the value of each option, and the expected utility."""
+    """Find the best policy for each decision of an influence diagram.
+
+    It prints the maximum expected utility, and the value of each option in each situation.
+
+    Examples:
+      ddcompile solve models/oil_wildcatter.ddm --value-of Oil
+    """
     from ddcompile.api.solution import MOST_ROWS, Solution, amount
     from ddcompile.backends.deciding import Decider
     from ddcompile.render.sheets import Sheet, as_text

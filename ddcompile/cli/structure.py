@@ -66,7 +66,13 @@ def structure(
     encoding: Encoding = None,
     memory: Memory = None,
 ) -> None:
-    """Find the variables of a table, and the graph that suits it best."""
+    """Learn a Bayesian network's structure from a table.
+
+    The variables and their states come from the columns, and the graph is the best that the search finds.
+
+    Examples:
+      ddcompile structure models/latent_classes.csv --counts n -o found.ddm
+    """
     import ddcompile as ddc
     from ddcompile.formats.files import split_name
     from ddcompile.render.sheets import as_text

@@ -29,7 +29,14 @@ def uai(
     memory: Memory = None,
     seconds: Seconds = 60,
 ) -> None:
-    """Solve a UAI competition task: log10 of Z (PR), marginals (MAR), or a best assignment (MPE, MMAP)."""
+    """Solve a task of the UAI inference competitions.
+
+    PR gives log10 of the partition function Z, MAR the marginals, MPE the most probable explanation and MMAP the
+    marginal MAP, each in the competition's format.
+
+    Examples:
+      ddcompile uai MAR models/ising.ddm
+    """
     import ddcompile as ddc
     from ddcompile.formats.competition import read_evidence, read_instance, read_query
 
