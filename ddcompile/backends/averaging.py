@@ -32,7 +32,7 @@ from ddcompile.model.evidence import Evidence
 from ddcompile.model.network import Network
 
 if TYPE_CHECKING:
-    from ddcompile.parameters.cases import Data
+    from ddcompile.parameters.cases import DataLikelihood
 
 Answer = TypeVar("Answer")
 
@@ -72,7 +72,7 @@ def drawn_backend(source: SavedCircuit, draws: Draws, cache: Cache) -> DiscreteB
     return bound(functools.partial(DrawnBackend, draws=draws[:most]), source, cache)
 
 
-def parameter_draws(network: Network, memory: float, data: Data | None) -> Draws:
+def parameter_draws(network: Network, memory: float, data: DataLikelihood | None) -> Draws:
     """From the prior, or from the posterior given the data. They are the same on every run."""
     alone = Compiled(parameters_only(network), (), memory, data)
     prior = Conditioned(alone, Evidence(alone.network))

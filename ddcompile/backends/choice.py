@@ -22,9 +22,9 @@ def backend_for(source: SavedCircuit) -> Backend:
 
         make = GaussianBackend
     elif source.cases is not None:
-        from ddcompile.parameters.cases import Data
+        from ddcompile.parameters.cases import DataLikelihood
 
-        data = Data.of(network, source.cases, cache.memory)
+        data = DataLikelihood.of(network, source.cases, cache.memory)
         make = functools.partial(DiscreteBackend, data=data)
     if needs_binding(network):
         from ddcompile.backends.averaging import with_measurements

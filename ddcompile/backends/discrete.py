@@ -31,7 +31,7 @@ from ddcompile.render.style import counted
 
 if TYPE_CHECKING:
     from ddcompile.inference.rows import Rows, Scores
-    from ddcompile.parameters.cases import Data
+    from ddcompile.parameters.cases import DataLikelihood
     from ddcompile.render.parts import Focus
     from ddcompile.render.picture import Picture
 
@@ -103,7 +103,11 @@ class DiscreteBackend(Backend):
     """`data` is the likelihood of the source's cases. `draws` stand for the parameters' whole posterior instead."""
 
     def __init__(
-        self, source: SavedCircuit, cache: Cache, data: Data | None = None, draws: Draws | None = None
+        self,
+        source: SavedCircuit,
+        cache: Cache,
+        data: DataLikelihood | None = None,
+        draws: Draws | None = None,
     ) -> None:
         self.source = source
         self._compiled = Compiled(

@@ -45,7 +45,7 @@ from ddcompile.sequences.slicer import Slicer
 from ddcompile.sequences.slices import Pattern
 
 if TYPE_CHECKING:
-    from ddcompile.parameters.cases import Data
+    from ddcompile.parameters.cases import DataLikelihood
 
 # Parameters that the steps share are summed out exactly, on the unrolled network, up to so many hidden variables of
 # one evidence, and so many rows of a table. Either takes a few seconds.
@@ -63,7 +63,9 @@ class LoopBackend(UnrolledBackend):
     reweighted = True
     state_space: StateSpace | None = None  # in place of the `usual` slices, if all its variables are normal
 
-    def __init__(self, source: SavedCircuit, cache: Cache, make: Make, data: Data | None = None) -> None:
+    def __init__(
+        self, source: SavedCircuit, cache: Cache, make: Make, data: DataLikelihood | None = None
+    ) -> None:
         super().__init__(source, cache, make)
         self.slicer = Slicer(source.network, cache)
         self._data = data

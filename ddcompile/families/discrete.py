@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from ddcompile.errors import ModelError, TooLargeError
 from ddcompile.families.arithmetic import Arithmetic, Real
 from ddcompile.families.family import Family
+from ddcompile.families.member import tail_probability
 from ddcompile.families.named import tails
-from ddcompile.families.parameters import tail_probability
 
 MAX_FITTED_STATES = 10_000_000
 

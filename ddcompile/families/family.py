@@ -16,10 +16,10 @@ from numpy.typing import ArrayLike
 
 from ddcompile.errors import ModelError
 from ddcompile.families.arithmetic import FLOATS, Arithmetic, Real, carefully, dot
-from ddcompile.families.parameters import Parameters, numbers, shown
+from ddcompile.families.member import Member, numbers, shown
 
 
-class Family(Parameters, abc.ABC):
+class Family(Member, abc.ABC):
     """A distribution. Its class is its family, and its fields are its usual parameters."""
 
     discrete: ClassVar[bool] = False

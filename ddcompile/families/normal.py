@@ -13,11 +13,11 @@ import scipy
 from ddcompile.errors import ModelError
 from ddcompile.families.arithmetic import Arithmetic, Real
 from ddcompile.families.family import Family
-from ddcompile.families.parameters import tail_probability
+from ddcompile.families.member import tail_probability
 from ddcompile.numerics import LOG_ROOT_TAU
 
 
-class _Normal(Family):
+class _GaussianFamily(Family):
     mean: Any
     std: Any
 
@@ -46,7 +46,7 @@ class _Normal(Family):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Gaussian(_Normal):
+class Gaussian(_GaussianFamily):
     """The statistics are (x, x^2), and the natural parameters (mean / std^2, -1 / (2 std^2))."""
 
     mean: float
@@ -93,7 +93,7 @@ class Point(Gaussian):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MultivariateGaussian(_Normal):
+class MultivariateGaussian(_GaussianFamily):
     """The statistics are x, and then the matrix x x' row by row. `std` has an entry for each coordinate."""
 
     mean: np.ndarray

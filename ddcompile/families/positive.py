@@ -11,7 +11,7 @@ import scipy
 
 from ddcompile.families.arithmetic import Arithmetic, Real, increasing_root
 from ddcompile.families.family import Family
-from ddcompile.families.parameters import tail_probability
+from ddcompile.families.member import tail_probability
 
 _POSITIVE = "a finite positive number"
 

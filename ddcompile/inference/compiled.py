@@ -32,10 +32,10 @@ from ddcompile.model.expressions import Expression, components_of
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Table
 from ddcompile.model.variables import Variable
-from ddcompile.parameters.budget import MULTIPLY_ADD_WORK, PATIENT, Budget
+from ddcompile.parameters.budget import MOST_WORK, MULTIPLY_ADD_WORK, Budget
 
 if TYPE_CHECKING:
-    from ddcompile.parameters.cases import Data
+    from ddcompile.parameters.cases import DataLikelihood
     from ddcompile.parameters.likelihood import Likelihood
     from ddcompile.parameters.summing import Draft
 
@@ -63,9 +63,9 @@ class Compiled:
         network: Network,
         observed: Iterable[object] = (),
         memory: float | None = None,
-        data: Data | None = None,
+        data: DataLikelihood | None = None,
         order: tuple[str, ...] = (),
-        work: float = PATIENT,
+        work: float = MOST_WORK,
         cache: Cache | None = None,
         draws: Draws | None = None,
         patient: bool = False,

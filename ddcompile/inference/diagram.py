@@ -167,14 +167,14 @@ def _with_told(
     if not told:
         return lowered.graph, {}
     if draws is None:
-        from ddcompile.parameters.strategy import Chain, Quadrature
+        from ddcompile.parameters.strategy import Quadrature, SumChain
 
         scopes = {}
         for name in told:
             if isinstance(strategy := lowered.strategy[name], Quadrature):
                 scopes[name] = tuple(stick.axis for stick in strategy.tree.walk())
             else:
-                assert isinstance(strategy, Chain)
+                assert isinstance(strategy, SumChain)
                 scopes[name] = union(*(term.scope for term in strategy.components))
         return lowered.graph, scopes
     if len(draws) == 1:

@@ -22,8 +22,8 @@ from ddcompile.model.priors import dirichlet_draws, draw_given, hyperparameters_
 from ddcompile.model.statements import Parameter
 from ddcompile.parameters.budget import USE_NUTS
 from ddcompile.parameters.conjugacy import Conjugate, conjugate_prior
-from ddcompile.parameters.grids import AdaptiveGrid, log_values
-from ddcompile.parameters.strategy import Barren, Chain, CollapsedCounts, Enumerated, Quadrature
+from ddcompile.parameters.grids import AdaptiveGrid, log_sigmoids
+from ddcompile.parameters.strategy import Barren, CollapsedCounts, Enumerated, Quadrature, SumChain
 
 MOST_REDRAWS = 200
 
@@ -82,7 +82,7 @@ def _scope(lowered: Lowered, strategy: Strategy) -> Scope:
     match strategy:
         case CollapsedCounts(factor) | Mean(factor):
             return lowered.graph.factors[factor].scope
-        case Chain(terms) | Conjugate(counts=terms):
+        case SumChain(terms) | Conjugate(counts=terms):
             return union(*(term.scope for term in terms))
         case Quadrature(_, grids):
             return tuple(grids)
@@ -112,7 +112,7 @@ class _ParameterSampler:
     def _values(self, parameter: Parameter) -> np.ndarray:
         lowered, size = self.lowered, len(parameter.components)
         match strategy := lowered.strategy.get(parameter.name):
-            case Chain(terms):
+            case SumChain(terms):
                 return np.stack([values[self._at(scope)] for scope, values in terms], axis=1)
             case Quadrature(tree, grids, support):
                 logits = {
@@ -120,7 +120,7 @@ class _ParameterSampler:
                 }
                 if support:
                     return support.values(logits[tree.axis])[:, None]
-                logs = {axis: log_values(each) for axis, each in logits.items()}
+                logs = {axis: log_sigmoids(each) for axis, each in logits.items()}
                 return np.exp([sum(logs[axis][side] for axis, side in tree.path(j)) for j in range(size)]).T
             case Conjugate(counts=terms) if prior := conjugate_prior(parameter):
                 added = {f"count {j}": values[self._at(scope)] for j, (scope, values) in enumerate(terms)}

@@ -17,7 +17,7 @@ from ddcompile.model.network import Network
 from ddcompile.model.readonly import frozen
 from ddcompile.model.statements import Parameter
 from ddcompile.model.variables import Variable
-from ddcompile.parameters.grids import log_values
+from ddcompile.parameters.grids import log_sigmoids
 from ddcompile.parameters.reals import Support
 from ddcompile.render.sheets import Section
 
@@ -177,7 +177,7 @@ class Histogram(Estimate):
 
     @property
     def complement(self) -> float:
-        near_one = float(np.exp(log_values(self._bins.mean(axis=0))[1]) @ self._probabilities)
+        near_one = float(np.exp(log_sigmoids(self._bins.mean(axis=0))[1]) @ self._probabilities)
         return 1 - self.mean if near_one > 1e-10 else near_one
 
     @property
@@ -265,7 +265,7 @@ class BetaMixture(Estimate):
                 if abs(miss) < 1e-12 * min(share, 1 - share):
                     break
                 low, high = (low, logit) if miss > 0 else (logit, high)
-                logs = log_values(np.array(logit))
+                logs = log_sigmoids(np.array(logit))
                 density = float(np.exp(scales + self.hits * logs[0] + self.misses * logs[1]).sum())
                 inside = 0 < density < math.inf and low < (newton := logit - miss / density) < high
                 logit = newton if inside else (low + high) / 2

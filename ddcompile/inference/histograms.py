@@ -10,7 +10,7 @@ import numpy as np
 from ddcompile.inference.estimates import DensityRatio, Histogram, quantiles
 from ddcompile.model.logarithmic import log_one_minus
 from ddcompile.parameters import tails
-from ddcompile.parameters.grids import AdaptiveGrid, log_beta, log_values
+from ddcompile.parameters.grids import AdaptiveGrid, log_beta, log_sigmoids
 from ddcompile.parameters.reals import Support
 
 BINS_PER_CELL = 16
@@ -89,7 +89,7 @@ def _product(
     bins = int(np.clip(2 * FINE_POINTS // marginal.size, 3, BINS_PER_CELL))
     positions, probabilities = grid.histogram(np.moveaxis(marginal, main, -1), bins)
     kept = probabilities > FAINT * probabilities.max()
-    ends = [(others[..., None] + log_values(grid.logits(end))[side])[kept] for end in positions]  # type: ignore[index]
+    ends = [(others[..., None] + log_sigmoids(grid.logits(end))[side])[kept] for end in positions]  # type: ignore[index]
     starts, stops = np.sort([end - log_one_minus(np.minimum(end, -1e-300)) for end in ends], axis=0)
     probabilities = probabilities[kept]
 
@@ -128,7 +128,7 @@ def _ratio(edges: np.ndarray, probabilities: np.ndarray, moments: tuple[float, f
     with np.errstate(all="ignore"):
         logs = (
             np.log(probabilities / np.diff(edges))
-            - [hits, misses] @ log_values(logits)
+            - [hits, misses] @ log_sigmoids(logits)
             + log_beta(hits, misses)
         )
     return DensityRatio(hits, misses, logits, logs, np.ones(len(logits) - 1, bool))

@@ -41,11 +41,11 @@ class Modes:
 
     def _add(self, lowered: Lowered, label: str, components: Sequence[str]) -> None:
         from ddcompile.parameters.grids import AdaptiveGrid
-        from ddcompile.parameters.strategy import Chain, Quadrature
+        from ddcompile.parameters.strategy import Quadrature, SumChain
 
         name, position = lowered.network.components[label]
         strategy = lowered.strategy[name]
-        if isinstance(strategy, Chain):
+        if isinstance(strategy, SumChain):
             (axis,), values = strategy.components[position]
             if domain := lowered.network.parameters[name].domain:
                 values = np.array(domain.states, object)

@@ -27,7 +27,7 @@ from ddcompile.parameters import tails
 from ddcompile.parameters.chain import sweep
 from ddcompile.parameters.conjugacy import Conjugate
 from ddcompile.parameters.grids import AdaptiveGrid
-from ddcompile.parameters.strategy import Chain, CollapsedCounts, Quadrature
+from ddcompile.parameters.strategy import CollapsedCounts, Quadrature, SumChain
 
 NEGLIGIBLE = (
     1e-17  # a mixture leaves out the terms that add less than this share to its weight and to every mean
@@ -119,7 +119,7 @@ def _read(
         match lowered.strategy.get(name):
             case Quadrature(tree):
                 scopes[label] = tuple(axis for axis, _ in tree.path(position))
-            case Chain(terms):
+            case SumChain(terms):
                 scopes[label] = terms[position].scope
             case Conjugate(scope=scope):
                 scopes[label] = scope
@@ -147,7 +147,7 @@ def _read(
                 shares = [(cast("AdaptiveGrid", grids[axis]), side) for axis, side in tree.path(position)]
                 log_marginal = logs[scopes[label]].reshape(lowered.graph.shape(scopes[label]))
                 yield label, histogram(label, shares, log_marginal)
-            case Chain(terms):
+            case SumChain(terms):
                 yield (
                     label,
                     _on_lattice(

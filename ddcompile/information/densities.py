@@ -16,7 +16,7 @@ from scipy import special
 from ddcompile.errors import TooLargeError
 from ddcompile.families import Beta
 from ddcompile.inference.estimates import BetaMixture, DensityRatio, Histogram
-from ddcompile.parameters.grids import log_values
+from ddcompile.parameters.grids import log_sigmoids
 
 MOST_NODES = 2**20
 BLOCK = 2**20  # terms of a mixture times nodes, held at a time
@@ -33,7 +33,7 @@ class Ratio:
         hits, misses, logits, logs, joined = sampled
         alive = logs > -np.inf
         self._knots, self._logs = logits[alive], logs[alive]
-        densities = self._logs + [hits, misses] @ log_values(self._knots)
+        densities = self._logs + [hits, misses] @ log_sigmoids(self._knots)
         self._faint = densities < densities.max() - NEGLIGIBLE
         self._inside = np.pad(joined[np.flatnonzero(alive)[:-1]] & (np.diff(np.flatnonzero(alive)) == 1), 1)
         self._inside[1:-1] |= np.diff(self._knots) == 0
@@ -94,7 +94,7 @@ class Density:
     def _log(self, t: np.ndarray) -> np.ndarray:
         """ln of the density along t, but for the ratio's normaliser and support."""
         scales = np.log(self.weights) - special.betaln(self.hits, self.misses)
-        pseudo_counts, logs = np.array([self.hits, self.misses]), log_values(t).T
+        pseudo_counts, logs = np.array([self.hits, self.misses]), log_sigmoids(t).T
         pieces = np.array_split(logs, 1 + len(t) * len(scales) // BLOCK)
         total = np.concatenate(
             [special.logsumexp(piece @ pseudo_counts + scales, axis=1) for piece in pieces]
@@ -142,7 +142,7 @@ class Density:
     def expected_logs(self) -> np.ndarray:
         """E[ln x] and E[ln(1 - x)]."""
         if self.ratio:
-            return self._integrate(lambda t, logs: log_values(t))[1]
+            return self._integrate(lambda t, logs: log_sigmoids(t))[1]
         return (
             special.digamma([self.hits, self.misses]) - special.digamma(self.hits + self.misses)
         ) @ self.weights
@@ -153,7 +153,7 @@ class Density:
         return float(self.weights @ (self.hits / (self.hits + self.misses)))
 
     def entropy(self) -> float:
-        log_mass, mean = self._integrate(lambda t, logs: logs - log_values(t).sum(axis=0))
+        log_mass, mean = self._integrate(lambda t, logs: logs - log_sigmoids(t).sum(axis=0))
         return log_mass - float(mean)
 
     def kl(self, other: Density) -> float:

@@ -19,7 +19,7 @@ from ddcompile.information import marginals
 from ddcompile.information.densities import Density
 from ddcompile.lowering.query import Query
 from ddcompile.parameters.counts import log_moment
-from ddcompile.parameters.strategy import Chain, Quadrature
+from ddcompile.parameters.strategy import Quadrature, SumChain
 
 MOST_TERMS = 2**25  # quadrature points times terms of a mixture
 TOLERANCE = 1e-6
@@ -55,7 +55,7 @@ class Whole(NamedTuple):
         """The joint of all components but the last, on the paper's grid."""
         program = self.conditioned.program(Query(components=self._labels, modes=True))
         chain = program.lowered.strategy[self.name]
-        assert isinstance(chain, Chain)
+        assert isinstance(chain, SumChain)
         return joint_marginals(program, [tuple(term.scope[0] for term in chain.components[:-1])])[0]
 
     def components(self) -> list[Estimate]:

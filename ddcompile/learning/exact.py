@@ -20,7 +20,7 @@ from ddcompile.learning.result import Result
 from ddcompile.model.edits import with_parameters
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.network import Network
-from ddcompile.parameters.cases import Data
+from ddcompile.parameters.cases import DataLikelihood
 from ddcompile.parameters.counts import log_rising
 
 
@@ -63,7 +63,7 @@ class ExactPosterior(Result):
     method = "exact"
     exact = True
 
-    def __init__(self, space: ParameterSpace, data: Data, work: float) -> None:
+    def __init__(self, space: ParameterSpace, data: DataLikelihood, work: float) -> None:
         super().__init__(space)
         # Only what normalises each case is needed of a new one, so the network's width plays no part.
         network = space.declared if space.declared.undirected_scopes else parameters_only(space.declared)

@@ -31,8 +31,8 @@ from ddcompile.learning.slices import SliceEStep
 from ddcompile.learning.starts import edges
 from ddcompile.learning.terms import relabelled_draws, relabelled_terms
 from ddcompile.model.cases import Cases, require_whole
-from ddcompile.parameters.budget import PATIENT, QUICK, SWIFT, Budget
-from ddcompile.parameters.cases import Data
+from ddcompile.parameters.budget import MOST_WORK, WORK_BEFORE_NUTS, WORK_BEFORE_SAMPLING, Budget
+from ddcompile.parameters.cases import DataLikelihood
 from ddcompile.sequences.readings import Readings
 from ddcompile.sequences.template import Template
 from ddcompile.tables import read_cases
@@ -97,7 +97,7 @@ def _by_method(
     if method == "em":
         return mode(data, labels, random, effort.iterations)
     if method == "exact":
-        return _exact(data, labels, Budget(data.space.memory, PATIENT), random, effort)
+        return _exact(data, labels, Budget(data.space.memory, MOST_WORK), random, effort)
     # NUTS has made the draws that are asked for before a grid is laid, but it takes no resolution.
     if method == "auto" and general and effort.draws and not data.space.resolutions.any():
         method = "nuts"
@@ -105,7 +105,11 @@ def _by_method(
         # Refusals come from prices, or from counted work, so "auto" spends a few seconds at most before it samples.
         with contextlib.suppress(TooLargeError):
             return _exact(
-                data, labels, Budget(data.space.memory, SWIFT if general else QUICK), random, effort
+                data,
+                labels,
+                Budget(data.space.memory, WORK_BEFORE_NUTS if general else WORK_BEFORE_SAMPLING),
+                random,
+                effort,
             )
         method = "gibbs" if _suits_gibbs(data) else "nuts"
     if method == "nuts":
@@ -173,7 +177,7 @@ def _refuse_general(space: ParameterSpace, method: str) -> NoReturn:
 def _exact(
     reduced: EStep, labels: Labels, budget: Budget, random: np.random.Generator, effort: Effort
 ) -> Result:
-    data = Data.read(reduced, budget)
+    data = DataLikelihood.read(reduced, budget)
     if labels.swaps and (result := relabelled_terms(reduced, data, labels)):
         return result
     whole = ExactPosterior(reduced.space, data, budget.work)

@@ -29,7 +29,7 @@ from ddcompile.model.expressions import (
 )
 from ddcompile.model.network import Network
 from ddcompile.model.rows import parameters_of
-from ddcompile.parameters.budget import QUICK
+from ddcompile.parameters.budget import WORK_BEFORE_SAMPLING
 
 MOST_DRAWS = 200_000  # independent ones: a 95% interval's ends are then within 0.006 standard deviations
 EXACT_DRAWS = 40_000  # below which those ends might miss by 0.05, and so break the accuracy promise
@@ -93,7 +93,7 @@ def _exact_moments(result: Result, expression: Expression) -> tuple[float, float
     try:
         if not (circuit := result.circuit(parameters_only(network), parameters_of(network, [expression]))):
             return None
-        quick = Compiled(circuit.network, (), circuit.memory, circuit.data, work=QUICK)
+        quick = Compiled(circuit.network, (), circuit.memory, circuit.data, work=WORK_BEFORE_SAMPLING)
         conditioned = Conditioned(quick, Evidence(quick.network))
         centre = mean(conditioned, expression)
         deviation = plus(expression, minus(centre))

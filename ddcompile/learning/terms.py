@@ -23,11 +23,11 @@ from ddcompile.learning.moves import non_conjugate
 from ddcompile.learning.result import CHAINS, Result
 from ddcompile.learning.sampled import Sampling
 from ddcompile.model.network import Network
-from ddcompile.parameters.cases import Data
+from ddcompile.parameters.cases import DataLikelihood
 from ddcompile.parameters.counts import log_moment
+from ddcompile.parameters.expansion import GroupProduct
 from ddcompile.parameters.likelihood import Likelihood
 from ddcompile.parameters.polynomials import Polynomial
-from ddcompile.parameters.splits import GroupProduct
 
 MOST_ENTRIES = 2**23  # terms times components, which take about a second to weigh and align
 MOST_PRODUCTS = 3e7  # of terms, in multiplying the likelihood out; about a second too
@@ -37,7 +37,7 @@ BLOCK = 256  # draws whose counts are drawn together, each with its copy of the 
 DRAWS = 20_000  # that are relabelled instead: a mean is then good to 0.007 standard deviations
 
 
-def relabelled_terms(estep: EStep, data: Data, labels: Labels) -> Result | None:
+def relabelled_terms(estep: EStep, data: DataLikelihood, labels: Labels) -> Result | None:
     """The exact posterior in one labelling, if its terms can be listed. It needs no circuit."""
     space, likelihood = estep.space, data.likelihood
     groups = list(likelihood.groups.values())
@@ -111,7 +111,7 @@ def _aligned_sampling(
     return result
 
 
-class _Relabelled(Data):
+class _Relabelled(DataLikelihood):
     """Its likelihood is not what its cases would give, so a pickle keeps it."""
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -124,7 +124,9 @@ class RelabelledMixture(Result):
     method = "exact"
     exact = True
 
-    def __init__(self, space: ParameterSpace, data: Data, weights: np.ndarray, counts: np.ndarray) -> None:
+    def __init__(
+        self, space: ParameterSpace, data: DataLikelihood, weights: np.ndarray, counts: np.ndarray
+    ) -> None:
         super().__init__(space)
         self.data = data
         self.weights = weights

@@ -8,9 +8,9 @@ from ddcompile.errors import TooLargeError
 
 # Work is counted, never timed, so that the same job is answered or refused on every machine. Its unit is about a
 # nanosecond of one core.
-PATIENT = 1.5e10  # for a question that has no other way to be answered
-QUICK = 2.5e9  # where sampling is the alternative
-SWIFT = 4e8  # where the alternative is a sampler with gradients, which takes about as long
+MOST_WORK = 1.5e10  # for a question that has no other way to be answered
+WORK_BEFORE_SAMPLING = 2.5e9  # where sampling is the alternative
+WORK_BEFORE_NUTS = 4e8  # where the alternative is a sampler with gradients, which takes about as long
 TERM_WORK = 30  # one term of a product of polynomials
 ENTRY_WORK = 300  # one entry of a table over grids or counts
 MULTIPLY_ADD_WORK = 4  # in the upward pass, with its share of the downward one
@@ -20,10 +20,10 @@ USE_NUTS = "Sample the posterior with ddc.learn(method='nuts')."
 
 class Budget(NamedTuple):
     memory: float  # bytes
-    work: float = PATIENT
+    work: float = MOST_WORK
 
 
-class Allowance:
+class WorkLeft:
     """The work that is left of a budget."""
 
     def __init__(self, work: float) -> None:

@@ -28,12 +28,12 @@ from ddcompile.model.priors import prior_arguments
 from ddcompile.model.statements import Named, Table
 from ddcompile.model.unrolling import column_of
 from ddcompile.parameters.budget import USE_NUTS, Budget
+from ddcompile.parameters.costs import ADVICE, plan_groups
 from ddcompile.parameters.likelihood import Atoms, Copy, Likelihood
 from ddcompile.parameters.measured import MeasuredRows
 from ddcompile.parameters.polynomials import Atom, Polynomial
-from ddcompile.parameters.pricing import ADVICE, ways_for
 
-FIRST_PRICING = 16  # groups; they are priced again at each doubling, so a hopeless table is refused early
+FIRST_COST_CHECK = 16  # groups; they are priced again at each doubling, so a hopeless table is refused early
 FEW_CASES = 8  # of one part, that may be worth copying
 FEW_PARAMETERS = 4
 SHORT = 64  # terms; a polynomial this short is never worth a copy
@@ -47,7 +47,7 @@ MOST_REALS = 4  # continuous parameters in one row of measurements; no grid affo
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
+class DataLikelihood:
     """A data set and its likelihood: of the rows in their order, without the prior's normaliser or each case's."""
 
     kind: type[EStep]
@@ -58,7 +58,7 @@ class Data:
     normalised_cases: float  # how many times the likelihood is to be divided by one case's Z
 
     @staticmethod
-    def read(reduced: EStep, budget: Budget) -> Data:
+    def read(reduced: EStep, budget: Budget) -> DataLikelihood:
         reader = _PartReader(Likelihood(Atoms(reduced.space.network)), budget)
         try:
             for rows, times in reduced.factors():
@@ -66,10 +66,12 @@ class Data:
         except TooLargeError as error:
             raise error.reworded(advice=USE_NUTS if reduced.space.general else None) from None
         normalised = sum(times * rows.statistics.cases for rows, times in reduced.factors())
-        return Data(type(reduced), reduced.space, reduced.cases, budget, reader.likelihood, normalised)
+        return DataLikelihood(
+            type(reduced), reduced.space, reduced.cases, budget, reader.likelihood, normalised
+        )
 
     @staticmethod
-    def of(network: Network, cases: Cases, memory: float) -> Data:
+    def of(network: Network, cases: Cases, memory: float) -> DataLikelihood:
         if hides_state(network, cases):
             raise ModelError(
                 "this table hides real variables of an open loop, so its parameters cannot be summed out exactly; "
@@ -82,7 +84,7 @@ class Data:
     def __reduce__(self) -> tuple[object, ...]:
         return _read, (self.kind, self.space, self.cases, self.budget)
 
-    def through(self, row: int) -> Data:
+    def through(self, row: int) -> DataLikelihood:
         """Of the table's rows up to this one."""
         return _read(self.kind, self.space, self.cases.take(self.cases.rows <= row), self.budget)
 
@@ -101,8 +103,8 @@ class Data:
         return with_parameters(network, network.parameters.with_pseudo_counts(pseudo_counts))
 
 
-def _read(kind: type[EStep], space: ParameterSpace, cases: Cases, budget: Budget) -> Data:
-    return Data.read(kind(space, cases, "cpu"), budget)
+def _read(kind: type[EStep], space: ParameterSpace, cases: Cases, budget: Budget) -> DataLikelihood:
+    return DataLikelihood.read(kind(space, cases, "cpu"), budget)
 
 
 class _SlotAtoms:
@@ -126,14 +128,14 @@ class _SlotAtoms:
 class _PartReader:
     def __init__(self, likelihood: Likelihood, budget: Budget) -> None:
         self.likelihood, self.budget = likelihood, budget
-        self.next_pricing = FIRST_PRICING
+        self.next_cost_check = FIRST_COST_CHECK
         self.copied = 0.0
 
     def add(self, data: EStep, times: float) -> None:
         """Multiply by the likelihood of these rows, raised to `times`."""
         likelihood, space = self.likelihood, data.space
         if space.general:
-            self._price(data)
+            self._check_cost(data)
         atoms = _SlotAtoms(space, likelihood.atoms)
         likelihood.log_constant += times * data.statistics.log_constant
         counts = times * data.statistics.counts
@@ -168,11 +170,11 @@ class _PartReader:
                 )
             if PRODUCT_WORK * polynomials.products + ROOT_WORK * len(varying) > self.budget.work:
                 raise _too_much_hidden(data, _factors(data, part))
-            if len(likelihood.groups) >= self.next_pricing:
-                self.next_pricing *= 2
-                ways_for(likelihood.atoms, list(likelihood.groups.values()), (), self.budget)
+            if len(likelihood.groups) >= self.next_cost_check:
+                self.next_cost_check *= 2
+                plan_groups(likelihood.atoms, list(likelihood.groups.values()), (), self.budget)
 
-    def _price(self, data: EStep) -> None:
+    def _check_cost(self, data: EStep) -> None:
         """Refuse at once what surely no grid affords."""
         space = data.space
         work = HIDDEN_ROW_WORK * len(data.incomplete.counts) * bool(space.contexts)

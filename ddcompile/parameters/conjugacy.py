@@ -19,8 +19,8 @@ from ddcompile.model.linear import ONE
 from ddcompile.model.statements import Named, Parameter
 from ddcompile.parameters.counts import log_rising
 from ddcompile.parameters.densities import CALL_WORK, defined, floats
+from ddcompile.parameters.density_bounds import TINY
 from ddcompile.parameters.formulas import Enclosed, Points
-from ddcompile.parameters.peaks import TINY
 from ddcompile.parameters.reals import LARGEST
 from ddcompile.parameters.tails import Conditional
 

@@ -13,16 +13,16 @@ from ddcompile.compiler.factors import GraphBuilder, Scope, TableFactor, aligned
 from ddcompile.compiler.request import Request
 from ddcompile.errors import TooLargeError
 from ddcompile.lowering.terms import Term, total
+from ddcompile.parameters.costs import ADVICE, SHARED_TABLE, quick_memory
 from ddcompile.parameters.likelihood import Atoms, Use
 from ddcompile.parameters.polynomials import Polynomial, Source, number_lines
-from ddcompile.parameters.pricing import ADVICE, SHARED_TABLE, quick_memory
 from ddcompile.parameters.strategy import CollapsedCounts
 
 # Counts are tabulated over the variables that they depend on, up to this many entries, and chained beyond. Chains
 # of several parameters over the same variables are far wider than one alone.
 LONE_TABLE = 2**10
 HUGE_PSEUDO_COUNT = 1e6  # from here two logarithms of Gamma cancel, and SciPy has a series for ln Beta
-WORTH_PRICING = 2**23  # entries in the tables of counts, which are not filled in unless a plan fits
+WORTH_PLANNING = 2**23  # entries in the tables of counts, which are not filled in unless a plan fits
 
 Tallies = list[list[Term]]  # for each component, the terms that add to its count
 
@@ -62,7 +62,7 @@ def collapse(
     scopes = {name: _scope(terms) for name, (terms, _) in tallies.items()}
     for name, scope in scopes.items():
         graph.reserve(scope, f"the tie on {name}", len(tallies[name][0]) + 2)
-    if sum(map(graph.entries, scopes.values())) > WORTH_PRICING:
+    if sum(map(graph.entries, scopes.values())) > WORTH_PLANNING:
         blanks = (TableFactor(scope, np.ones(())) for scope in scopes.values())
         sketch = replace(graph, factors=[*graph.factors, *blanks]).build()
         if (needed := quick_memory(sketch, Request(known, frozenset(known)))) > graph.memory:

@@ -25,8 +25,8 @@ from ddcompile.model.expressions import (
     walk,
 )
 from ddcompile.model.linear import product, summed
+from ddcompile.parameters.density_bounds import LogDensity, upper_bound
 from ddcompile.parameters.formulas import LEAST_NOTICEABLE, Enclosed, Points, Symbols
-from ddcompile.parameters.peaks import LogDensity, upper_bound
 
 SLAB = 2**15  # numbers that are worked on at a time, which stay in the processor's cache
 ROWS = -1  # their axis in a scope
@@ -55,7 +55,7 @@ class Product(NamedTuple):
     summed: bool = False
 
 
-class Density(NamedTuple):
+class DensityFactor(NamedTuple):
     """The sum of some products over rows with these measurements and counts.
 
     Unless it has one peak along each axis, it is one product with a `highest` (see `LogDensity`), and each row is
@@ -118,7 +118,7 @@ def floats(
         if leaf := points.symbols.leaves.get(name):
             found[name] = aligned(np.asarray(leaf.values), leaf.scope, scope)
         else:
-            axis, _ = points.symbols.shares[name]
+            axis, _ = points.symbols.proportions[name]
             found[name] = aligned(points.logits(axis, end), (axis,), scope)
     return found
 
@@ -176,7 +176,7 @@ def enclosure(
         return logs, logs
     starts = floats(points, log, wide, 0) | dict(measurements)
     ends = starts | {
-        name: v for name, v in floats(points, log, wide, 1).items() if name in points.symbols.shares
+        name: v for name, v in floats(points, log, wide, 1).items() if name in points.symbols.proportions
     }
     with np.errstate(all="ignore"):
         most_seen = points.nearby(np.maximum, logs, wide)

@@ -19,11 +19,11 @@ from ddcompile.compiler.request import Request
 from ddcompile.lowering.graph import Lowered
 from ddcompile.lowering.query import Query
 from ddcompile.model.evidence import Evidence
-from ddcompile.parameters.budget import MULTIPLY_ADD_WORK, Allowance
+from ddcompile.parameters.budget import MULTIPLY_ADD_WORK, WorkLeft
+from ddcompile.parameters.envelope import CellErrors, Envelope, cell_errors, mark_crowded, moments
 from ddcompile.parameters.formulas import Enclosed, Points
 from ddcompile.parameters.grids import AdaptiveGrid
 from ddcompile.parameters.integrand import Integrand, Tables, merged
-from ddcompile.parameters.quadrature_error import CellErrors, Envelope, cell_errors, mark_crowded, moments
 from ddcompile.parameters.tails import Conditional, comb_errors, tail_weights
 
 RARE = 0.2  # where a boundary is crossed, a less probable state gets a pass of its own
@@ -62,7 +62,7 @@ class ErrorEstimator:
         order: Sequence[str],
         shown: Scope,
         tolerance: float,
-        work: Allowance,
+        work: WorkLeft,
     ) -> None:
         self.draft, self.integrand, self.evidence = draft, integrand, evidence
         self.order, self.tolerance, self.work = order, tolerance, work
@@ -189,7 +189,9 @@ class ErrorEstimator:
         integrand = self.integrand
         found: list[tuple[Scope, Conditional]] = []
         for axis in self.reals:
-            values = integrand.shares.supports[integrand.priors[axis].parameter].values(points.logits(axis))
+            values = integrand.onto_grids.supports[integrand.priors[axis].parameter].values(
+                points.logits(axis)
+            )
             found.append(((axis,), (values, np.zeros(()))))
         for name, position in self.conjugates:
             conjugate = integrand.conjugates[name]

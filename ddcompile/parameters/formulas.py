@@ -30,11 +30,11 @@ GENTLE_DEGREE = 8  # up to this degree in each stick, a polynomial has no narrow
 # the formula by this share, or by a smaller one where many cases multiply it.
 NOTICEABLE = 0.25
 LEAST_NOTICEABLE = 0.02
-EDGE_DOUBT = 0.1
+EDGE_ERROR = 0.1
 LOOSE_BOUND = 20.0  # how many times too high the bound on a named distribution's state may well be
 
 
-class Entry(NamedTuple):
+class GridEntry(NamedTuple):
     """One entry of a CPT: a formula or, with a `row`, one state of that named distribution with these arguments.
 
     A `density` has the expressions of a `LogDensity` instead.
@@ -62,12 +62,12 @@ class Symbols(NamedTuple):
     a `RealGrid`.
     """
 
-    shares: dict[str, tuple[int, int]]
+    proportions: dict[str, tuple[int, int]]
     leaves: dict[str, Term]
-    states: dict[Entry, set[int]]
+    states: dict[GridEntry, set[int]]
     reals: set[int]
 
-    def numbers(self, row: Entry) -> np.ndarray:
+    def numbers(self, row: GridEntry) -> np.ndarray:
         """The values of a named distribution's used states, ascending, and their neighbours, which set their edges."""
         assert row.child is not None and row.child.numbers is not None
         ascending = np.sort(row.child.numbers)
@@ -75,7 +75,9 @@ class Symbols(NamedTuple):
         return ascending[np.unique((places + np.array([[-1], [0], [1]])).clip(0, len(ascending) - 1))]
 
     def axes(self, *expressions: Expression) -> Scope:
-        return union(self.shares[name][0] for name in components_of(*expressions) if name in self.shares)
+        return union(
+            self.proportions[name][0] for name in components_of(*expressions) if name in self.proportions
+        )
 
     def discrete(self, *expressions: Expression) -> Scope:
         return union(
@@ -90,7 +92,7 @@ class Symbols(NamedTuple):
             return math.inf if axis in self.axes(expression) else 0
         return degree(
             expression,
-            [name for name in components_of(expression) if self.shares.get(name, (-1,))[0] == axis],
+            [name for name in components_of(expression) if self.proportions.get(name, (-1,))[0] == axis],
         )
 
 
@@ -145,7 +147,7 @@ class Points:
                 leaf = self.symbols.leaves[name]
                 found[name] = logarithmic.from_float(aligned(np.asarray(leaf.values), leaf.scope, scope))
             else:
-                axis, side = self.symbols.shares[name]
+                axis, side = self.symbols.proportions[name]
                 found[name] = logarithmic.signed(1.0, aligned(logs(axis)[side], (axis,), scope))
         return found
 
@@ -212,10 +214,10 @@ class Points:
                     self.nearby(np.maximum, logs, scope) - self.nearby(np.minimum, logs, scope), 1
                 )
             edge = self.nearby(np.logical_or, undefined, scope)
-            upper = np.where(edge, logs + EDGE_DOUBT * spread * undefined, upper)
+            upper = np.where(edge, logs + EDGE_ERROR * spread * undefined, upper)
         return values, Enclosed(scope, logs, upper)
 
-    def _entry(self, entry: Entry, cases: float) -> Enclosed:
+    def _entry(self, entry: GridEntry, cases: float) -> Enclosed:
         if entry.row is None:
             return self.magnitude(entry.expressions[0], cases, probability=True)
         assert entry.child is not None and entry.child.numbers is not None
@@ -223,7 +225,7 @@ class Points:
         place = self._numbers(row).searchsorted(entry.child.numbers[entry.state])
         return Enclosed(scope, logs[..., place], upper[..., place])
 
-    def _named_row(self, entry: Entry, repeated: bool) -> Enclosed:
+    def _named_row(self, entry: GridEntry, repeated: bool) -> Enclosed:
         """With `Symbols.numbers` on a last axis."""
         from ddcompile.families.named import state_probabilities
 

@@ -25,7 +25,7 @@ PRIOR_EDGES = np.arange(-4, 5) * 1.5
 TAIL_GROWTH = 1.7  # and beyond it each edge lies this many times further out
 
 
-def log_values(logits: np.ndarray) -> np.ndarray:
+def log_sigmoids(logits: np.ndarray) -> np.ndarray:
     """ln v and ln(1 - v), on a new first axis."""
     return -np.logaddexp(0, np.stack([-logits, logits]))
 
@@ -174,7 +174,7 @@ class AdaptiveGrid:
     @staticmethod
     def sides(logits: np.ndarray) -> np.ndarray:
         """ln of its shares, on a new first axis."""
-        return log_values(logits)
+        return log_sigmoids(logits)
 
     @cached_property
     def cells(self) -> np.ndarray:
@@ -189,13 +189,13 @@ class AdaptiveGrid:
         return positions
 
     @cached_property
-    def shares(self) -> np.ndarray:
+    def simpson_weights(self) -> np.ndarray:
         """What each cell gives to the widths of its three points."""
         return np.array([[1], [4], [1]]) / 6 * (self.highs - self.lows)
 
     @cached_property
     def widths(self) -> np.ndarray:
-        return np.bincount(self.cells.ravel(), self.shares.ravel())
+        return np.bincount(self.cells.ravel(), self.simpson_weights.ravel())
 
     @cached_property
     def spacings(self) -> np.ndarray:
@@ -214,7 +214,7 @@ class AdaptiveGrid:
     def intervals(self) -> np.ndarray:
         """The positions at both ends of what each point stands for, which is as wide as its weight says."""
         starts = self.positions.copy()
-        starts[self.cells[1:]] = self.lows + self.shares[0], self.highs - self.shares[2]
+        starts[self.cells[1:]] = self.lows + self.simpson_weights[0], self.highs - self.simpson_weights[2]
         return np.stack([starts, starts + self.widths])
 
     @cached_property
@@ -232,7 +232,7 @@ class AdaptiveGrid:
 
     def log_density(self, positions: np.ndarray) -> np.ndarray:
         """Of the prior, along u."""
-        logs = log_values(self.logits(positions))
+        logs = log_sigmoids(self.logits(positions))
         stretch = self.log_stretch(positions)
         with np.errstate(over="ignore"):
             return self.hits * logs[0] + self.misses * logs[1] - log_beta(self.hits, self.misses) + stretch
@@ -243,7 +243,7 @@ class AdaptiveGrid:
 
     def by_cell(self, amounts: np.ndarray) -> np.ndarray:
         """Amounts at the points, shared out among the cells."""
-        return ((amounts / self.widths)[self.cells] * self.shares).sum(axis=0)
+        return ((amounts / self.widths)[self.cells] * self.simpson_weights).sum(axis=0)
 
     def histogram(self, marginal: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
         """The positions at both ends of `bins` bins in each cell, and their probabilities.
@@ -261,7 +261,7 @@ class AdaptiveGrid:
             gentle = (np.abs(logs @ [1, -2, 1]) < 4)[..., None]
             shape = np.where(gentle, np.exp((logs - logs[..., 1:2]) @ lagrange), (density @ lagrange).clip(0))
             shape = np.nan_to_num(shape / shape.sum(axis=-1, keepdims=True), nan=1 / bins)
-        probabilities = shape * (density * self.shares.T).sum(axis=-1, keepdims=True)
+        probabilities = shape * (density * self.simpson_weights.T).sum(axis=-1, keepdims=True)
         edges = np.linspace(self.lows, self.highs, bins + 1, axis=1)
         return np.stack([edges[:, :-1].ravel(), edges[:, 1:].ravel()]), probabilities.reshape(
             *marginal.shape[:-1], -1

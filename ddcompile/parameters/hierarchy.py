@@ -21,10 +21,10 @@ from ddcompile.model.statements import Formula, Named, Parameter
 from ddcompile.numerics import logarithm
 from ddcompile.parameters.conjugacy import Conjugate, conjugate_prior
 from ddcompile.parameters.counts import log_moment
+from ddcompile.parameters.density_bounds import LogDensity
 from ddcompile.parameters.integrand import Integrand
 from ddcompile.parameters.likelihood import Likelihood, Use
 from ddcompile.parameters.measured import MeasuredRows, comparisons, unimodal
-from ddcompile.parameters.peaks import LogDensity
 from ddcompile.parameters.sticks import logit
 from ddcompile.parameters.strategy import Barren
 
@@ -105,7 +105,7 @@ class Hierarchy:
         self, integrand: Integrand, gridded: Collection[str], draws: Mapping[str, Sequence[Use]]
     ) -> dict[str, Strategy]:
         """Add the priors and the rows. Returns the strategies of the parameters that are not `gridded`."""
-        shares = integrand.shares
+        onto_grids = integrand.onto_grids
         exposures: dict[str, list[tuple[Term, Term]]] = defaultdict(list)
         for rows in self.rows:
             if (rate := self._rate(rows)) and rate not in gridded and (exposure := rows.exposure()):
@@ -113,7 +113,7 @@ class Hierarchy:
                 exposures[rate].append((events, time))
                 integrand.add_density(LogDensity.plain(exposure.log_constant), True, rows)
             else:
-                log = shares.log_entry(
+                log = onto_grids.log_entry(
                     rows.row, rows.state, rows.measurement if isinstance(rows.row, Named) else None
                 )
                 integrand.add_density(log, unimodal(rows.row, rows.arguments, self.continuous), rows)
@@ -146,44 +146,48 @@ class Hierarchy:
         assert prior is not None
         sums = (together(self.graph, terms, f"the counts of {parameter.name}") for terms in tallies)
         counts = tuple(Term(scope, np.asarray(sum(values))) for scope, values in sums)
-        logs = tuple(densities.log_of(integrand.shares.in_logits(argument)) for argument in prior.arguments)
+        logs = tuple(
+            densities.log_of(integrand.onto_grids.in_logits(argument)) for argument in prior.arguments
+        )
         scope = union(*(count.scope for count in counts), integrand.symbols.scope(*logs))
         integrand.make_adaptive(scope)
         return Conjugate(parameter.simplex, scope, logs, counts)
 
     def _add_prior(self, integrand: Integrand, parameter: Parameter) -> None:
-        shares, name, prior = integrand.shares, parameter.name, parameter.prior
+        onto_grids, name, prior = integrand.onto_grids, parameter.name, parameter.prior
         assert prior is not None
         fixed = not components_of(*prior_arguments(parameter))
         if isinstance(prior, Formula):
-            (term,) = shares.chains[name]
+            (term,) = onto_grids.chains[name]
             if fixed:
                 logs = logarithm(np.array([evaluate(entry, {}, {}) for entry in prior.entries]))
                 self.graph.add(TableFactor(term.scope, logs, logarithmic=True, source=name))
                 return
             for state, entry in enumerate(prior.entries):
-                chosen = shares.leaf(
+                chosen = onto_grids.leaf(
                     (name, state), Term(term.scope, 1.0 * (term.values == term.values[state]))
                 )
-                weighed = shares.log_entry(prior, state).under("weigh", chosen.expressions[0])
+                weighed = onto_grids.log_entry(prior, state).under("weigh", chosen.expressions[0])
                 integrand.add_density(weighed, unimodal(prior, (entry,), self.continuous))
             return
         if fixed and prior.distribution == "uniform":  # Its stick's own beta says as much.
             return
-        arguments = tuple(map(shares.in_logits, prior.arguments))
+        arguments = tuple(map(onto_grids.in_logits, prior.arguments))
         if parameter.simplex:
-            values = [shares.component_in_logits(name, j) for j in range(len(arguments))]
+            values = [onto_grids.component_in_logits(name, j) for j in range(len(arguments))]
             log = LogDensity.plain(densities.log_dirichlet(values, arguments))
         else:
-            inside = list(map(shares.in_logits, _within_ends(parameter)))
-            log = LogDensity.named(prior.distribution, arguments, shares.in_logits(Component(name)), inside)
-            support = shares.supports[name]
+            inside = list(map(onto_grids.in_logits, _within_ends(parameter)))
+            log = LogDensity.named(
+                prior.distribution, arguments, onto_grids.in_logits(Component(name)), inside
+            )
+            support = onto_grids.supports[name]
             # The grid of one with two ends has a uniform prior of its own.
             log = log.under(
                 "+",
                 Number(math.log(support.high - support.low))
                 if support.bounded
-                else support.log_jacobian(logit(shares.trees[name].axis)),
+                else support.log_jacobian(logit(onto_grids.trees[name].axis)),
             )
         integrand.add_density(log, fixed or unimodal(prior, prior.arguments, self.continuous))
 

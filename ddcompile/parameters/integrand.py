@@ -28,18 +28,18 @@ from ddcompile.model.expressions import (
     Operation,
     walk,
 )
-from ddcompile.parameters import densities, margins
+from ddcompile.parameters import densities, level_sets
 from ddcompile.parameters.budget import USE_NUTS
 from ddcompile.parameters.conjugacy import Conjugate
-from ddcompile.parameters.densities import Density, Product
-from ddcompile.parameters.formulas import GENTLE_DEGREE, Enclosed, Entry, Points
+from ddcompile.parameters.densities import DensityFactor, Product
+from ddcompile.parameters.density_bounds import LogDensity
+from ddcompile.parameters.formulas import GENTLE_DEGREE, Enclosed, GridEntry, Points
+from ddcompile.parameters.grid_lowering import GridLowering
 from ddcompile.parameters.grids import AdaptiveGrid, Bulk, Grid, gauss_grid
 from ddcompile.parameters.measured import MeasuredRows
-from ddcompile.parameters.peaks import LogDensity
 from ddcompile.parameters.polynomials import Atom
 from ddcompile.parameters.reals import RealAxis
-from ddcompile.parameters.shares import Shares
-from ddcompile.parameters.sticks import share
+from ddcompile.parameters.sticks import proportion
 from ddcompile.parameters.tabulation import Tabulation
 
 MOST_GAUSS_POINTS = 48  # past this many, an adaptive grid is smaller
@@ -56,7 +56,7 @@ class GridSummand(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """`smooth` weights, one for each scope, and then the CPTs of margins of one stick and of several."""
+    """`smooth` weights, one for each scope, and then the CPTs of level_sets of one stick and of several."""
 
     smooth: list[Enclosed]
     exact: list[Enclosed]
@@ -64,28 +64,30 @@ class Tables(NamedTuple):
 
 
 class Integrand:
-    """It is filled in while a network is lowered onto `shares`, and only read after that."""
+    """It is filled in while a network is lowered onto `onto_grids`, and only read after that."""
 
-    def __init__(self, shares: Shares, work: float) -> None:
+    def __init__(self, onto_grids: GridLowering, work: float) -> None:
         self._work_left = work  # for the sums over rows that need no grid
-        self.shares = shares
-        self.symbols = shares.symbols
-        self.priors = shares.priors
-        self.trees = shares.trees
+        self.onto_grids = onto_grids
+        self.symbols = onto_grids.symbols
+        self.priors = onto_grids.priors
+        self.trees = onto_grids.trees
         self.summands: list[GridSummand] = []
         self.conjugates: dict[str, Conjugate] = {}
-        self._densities: list[Density] = []
-        self._powers: list[tuple[Entry, Term]] = []
-        self._tabulations: list[tuple[Tabulation, list[Entry]]] = []
+        self._densities: list[DensityFactor] = []
+        self._powers: list[tuple[GridEntry, Term]] = []
+        self._tabulations: list[tuple[Tabulation, list[GridEntry]]] = []
         # By CPT, whose entries exclude each other.
         self._degrees: dict[Hashable, dict[int, float]] = defaultdict(dict)
 
     @property
     def general(self) -> bool:
         """Whether it has more than Dirichlets and probabilities."""
-        return bool(self._densities or self.conjugates or self.shares.supports or self.shares.measured)
+        return bool(
+            self._densities or self.conjugates or self.onto_grids.supports or self.onto_grids.measured
+        )
 
-    def _entry_degrees(self, entry: Entry) -> dict[int, float]:
+    def _entry_degrees(self, entry: GridEntry) -> dict[int, float]:
         axes = self.symbols.axes(*entry.expressions)
         return {
             axis: math.inf if entry.row or entry.density else self.symbols.degree(entry.expressions[0], axis)
@@ -101,12 +103,12 @@ class Integrand:
     def add_powers(self, table: Hashable, counts: Mapping[Atom, Term]) -> None:
         """Multiply by some atoms of one source, each raised to its count. The counts share one scope."""
         (source, _), (scope, _) = next(iter(counts.items()))
-        powers: dict[Entry, np.ndarray] = {}
+        powers: dict[GridEntry, np.ndarray] = {}
         for atom, count in counts.items():
             if isinstance(source, str) and source in self.trees:
-                entries = [Entry((share(*step),)) for step in self.trees[source].path(atom[1])]
+                entries = [GridEntry((proportion(*step),)) for step in self.trees[source].path(atom[1])]
             else:
-                entries = [self.shares.entry(atom)]
+                entries = [self.onto_grids.entry(atom)]
             for entry in entries:
                 powers[entry] = powers.get(entry, 0) + count.values
         degrees: dict[int, np.ndarray] = {}
@@ -117,8 +119,8 @@ class Integrand:
         self._raise_degrees(table, {axis: float(np.max(degree)) for axis, degree in degrees.items()})
 
     def add_tabulation(self, tabulation: Tabulation) -> None:
-        entries = dict(zip(tabulation.atoms, map(self.shares.entry, tabulation.atoms), strict=True))
-        for name, components in self.shares.chains.items():
+        entries = dict(zip(tabulation.atoms, map(self.onto_grids.entry, tabulation.atoms), strict=True))
+        for name, components in self.onto_grids.chains.items():
             # Where all of a chain's components appear, the others determine the last, which saves an axis.
             if len(components) > 2 and all(
                 (name, position) in entries for position in range(len(components))
@@ -127,7 +129,7 @@ class Integrand:
                 scope = union(*(term.scope for term in others))
                 rest = 1 - sum(aligned(term.values, term.scope, scope) for term in others)
                 last = values[np.searchsorted((values[1:] + values[:-1]) / 2, rest)]
-                entries[name, len(others)] = self.shares.leaf(name, Term(scope, last))
+                entries[name, len(others)] = self.onto_grids.leaf(name, Term(scope, last))
         self._tabulations.append((tabulation, list(entries.values())))
         degrees = list(map(self._entry_degrees, entries.values()))
         for axis in union(*degrees):
@@ -148,21 +150,21 @@ class Integrand:
             elif self.symbols.axes(inner):
                 products.append(Product(outer, self._conditional(rows, inner)))
             else:  # A sufficient statistic, which is the same on every grid.
-                leaf = self.shares.leaf(len(self.symbols.leaves), self.counted(rows, inner))
+                leaf = self.onto_grids.leaf(len(self.symbols.leaves), self.counted(rows, inner))
                 products.append(Product(outer, leaf.expressions[0], summed=True))
         for scope, alike in densities.by_scope(self.symbols, products).items():
-            self._densities.append(Density(scope, tuple(alike), values, counts, highest))
+            self._densities.append(DensityFactor(scope, tuple(alike), values, counts, highest))
             self.make_adaptive(scope)
 
     def _conditional(self, rows: MeasuredRows | None, inner: Expression) -> Expression:
         if rows is None or rows.condition == ONE:
             return inner
-        return operation("weigh", self.shares.in_logits(rows.condition), inner)
+        return operation("weigh", self.onto_grids.in_logits(rows.condition), inner)
 
     def counted(self, rows: MeasuredRows | None, expression: Expression) -> Term:
         """The sum of an expression of leaves and measurements over the rows whose condition holds."""
         values, counts = (rows.values, rows.counts) if rows else ({}, np.ones(1))
-        expression, graph = self._conditional(rows, expression), self.shares.graph
+        expression, graph = self._conditional(rows, expression), self.onto_grids.graph
         graph.reserve(scope := self.symbols.scope(expression), "the counts of the data")
         costs = densities.costs(self.symbols, expression, len(counts), False)
         self._work_left -= sum(graph.entries(part) * work for part, work in costs)
@@ -175,9 +177,9 @@ class Integrand:
         self._raise_degrees("densities", {axis: math.inf for axis in scope if axis in self.priors})
 
     def add_summand(self, number: int, expression: Expression) -> None:
-        formula = self.shares.formula(expression)
-        self.summands.append(GridSummand(number, formula, self.shares.graph.auxiliary("the question", 2)))
-        self._raise_degrees("the question", self._entry_degrees(Entry((formula,))))
+        formula = self.onto_grids.formula(expression)
+        self.summands.append(GridSummand(number, formula, self.onto_grids.graph.auxiliary("the question", 2)))
+        self._raise_degrees("the question", self._entry_degrees(GridEntry((formula,))))
 
     # One choice of grids
 
@@ -188,11 +190,14 @@ class Integrand:
         for _, entries in self._tabulations:
             found.append(union(*(symbols.scope(*entry.expressions) for entry in entries)))
         found += (each.scope for each in (*self._densities, *self.conjugates.values()))  # type: ignore[attr-defined]
-        found += ((*symbols.scope(margin.both), margin.variable) for margin in self.shares.margins.values())
+        found += (
+            (*symbols.scope(level_set.both), level_set.variable)
+            for level_set in self.onto_grids.level_sets.values()
+        )
         found += ((*symbols.scope(summand.formula), summand.switch) for summand in self.summands)
         return list(dict.fromkeys(tuple(sorted(scope)) for scope in found))
 
-    def _entries(self) -> list[Entry]:
+    def _entries(self) -> list[GridEntry]:
         entries = [entry for entry, _ in self._powers]
         entries += (entry for _, listed in self._tabulations for entry in listed)
         return list(dict.fromkeys(entries))
@@ -233,7 +238,7 @@ class Integrand:
         Of the CPTs in `apart`, each answer involves one at most, and the others sum to one.
         """
         shown = list(shown)
-        compared = self.symbols.axes(*(margin.both for margin in self.shares.margins.values()))
+        compared = self.symbols.axes(*(level_set.both for level_set in self.onto_grids.level_sets.values()))
         degrees = dict.fromkeys(self.priors, 0.0) | dict.fromkeys(union(compared, *shown), math.inf)
         highest = dict.fromkeys(self.priors, 0.0)
         for key, table in self._degrees.items():
@@ -262,7 +267,7 @@ class Integrand:
 
     def grid(self, axis: int, step: float, bulk: Bulk | None = None) -> AdaptiveGrid:
         """With cells so wide around this bulk, or around the prior's."""
-        roots = self.shares.roots.get(axis, [])
+        roots = self.onto_grids.roots.get(axis, [])
         if isinstance(prior := self.priors[axis], RealAxis):
             return prior.first_grid(roots, step, bulk)
         return AdaptiveGrid.first(*prior, roots, self._marks(axis), step, bulk)
@@ -301,11 +306,11 @@ class Integrand:
             weights.append(tabulation.over([_entry(points, entry, cases) for entry in entries], points.sizes))
         weights += (each.over(points) for each in (*self._densities, *self.conjugates.values()))  # type: ignore[attr-defined]
         tables = Tables(list(merged(weights, points)), [], [])
-        for margin in self.shares.margins.values():
-            if len(self.symbols.axes(margin.both)) == 1:
-                tables.exact.append(margins.exact_table(margin, points))
+        for level_set in self.onto_grids.level_sets.values():
+            if len(self.symbols.axes(level_set.both)) == 1:
+                tables.exact.append(level_sets.exact_table(level_set, points))
             else:
-                tables.fractions.append(margins.fraction_table(margin, points))
+                tables.fractions.append(level_sets.fraction_table(level_set, points))
         return tables
 
     def add_weights(self, graph: GraphBuilder, points: Points, tables: Tables) -> dict[int, int]:
@@ -323,7 +328,7 @@ class Integrand:
         return weights
 
 
-def _entry(points: Points, entry: Entry, cases: float) -> Enclosed:
+def _entry(points: Points, entry: GridEntry, cases: float) -> Enclosed:
     if not entry.density:
         return points.entry(entry, cases)
     scope = points.symbols.scope(*entry.expressions)
@@ -331,7 +336,7 @@ def _entry(points: Points, entry: Entry, cases: float) -> Enclosed:
     return Enclosed(scope, logs[0], upper[0])
 
 
-def _raised(points: Points, entry: Entry, count: Term) -> Enclosed:
+def _raised(points: Points, entry: GridEntry, count: Term) -> Enclosed:
     value = _entry(points, entry, float(count.values.max()))
     scope = union(count.scope, value.scope)
     times = aligned(count.values, count.scope, scope)

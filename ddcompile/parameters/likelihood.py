@@ -24,7 +24,7 @@ from ddcompile.parameters.polynomials import (
 )
 
 
-class Group(NamedTuple):
+class CaseGroup(NamedTuple):
     """The factor `polynomial ** cases`."""
 
     polynomial: Polynomial
@@ -112,7 +112,7 @@ class Likelihood:
     def __init__(self, atoms: Atoms) -> None:
         self.atoms = atoms
         self.counts: dict[str, np.ndarray] = {}
-        self.groups: dict[Hashable, Group] = {}
+        self.groups: dict[Hashable, CaseGroup] = {}
         self.copies: list[Copy] = []
         self.rows: list[MeasuredRows] = []
         self.log_constant = 0.0
@@ -173,5 +173,5 @@ class Likelihood:
         return {name for source in sources for name in self.atoms.parameters(source)}
 
     def _keep(self, polynomial: Polynomial, count: float) -> None:
-        old = self.groups.get(polynomial.key, Group(polynomial, 0))
-        self.groups[polynomial.key] = Group(old.polynomial, old.cases + count)
+        old = self.groups.get(polynomial.key, CaseGroup(polynomial, 0))
+        self.groups[polynomial.key] = CaseGroup(old.polynomial, old.cases + count)

@@ -15,7 +15,7 @@ from ddcompile.model.linear import product
 from ddcompile.model.priors import hyperparameters_first, prior_arguments
 from ddcompile.model.statements import Named, Parameter
 from ddcompile.parameters.budget import USE_NUTS
-from ddcompile.parameters.grids import AdaptiveGrid, Bulk, log_values
+from ddcompile.parameters.grids import AdaptiveGrid, Bulk, log_sigmoids
 
 LARGEST = 1e100  # value that a grid reaches; its square is still a float
 UNBOUNDED = 1e50  # a range that ends beyond this has no end
@@ -41,14 +41,14 @@ class Support(NamedTuple):
 
     def values(self, t: np.ndarray) -> np.ndarray:
         if self.bounded:
-            return self.low + (self.high - self.low) * np.exp(log_values(t)[0])
+            return self.low + (self.high - self.low) * np.exp(log_sigmoids(t)[0])
         return t if self.low == -math.inf else self.low + np.exp(t)
 
-    def formula(self, t: Expression, share: Expression) -> Expression:
-        """The value, where `share` is logistic(t) if there are two ends, and otherwise exp(t)."""
+    def formula(self, t: Expression, proportion: Expression) -> Expression:
+        """The value, where `proportion` is logistic(t) if there are two ends, and otherwise exp(t)."""
         if self.low == -math.inf:
             return t
-        above = product([Number(self.high - self.low), share]) if self.bounded else share
+        above = product([Number(self.high - self.low), proportion]) if self.bounded else proportion
         return plus(self.low, above) if self.low else above
 
     def of_logit(self, t: Expression) -> Expression:
@@ -66,7 +66,7 @@ class Support(NamedTuple):
 
 
 class RealGrid(AdaptiveGrid):
-    """For a coordinate t with the flat measure, so that its prior is one more table. Its one share is exp(t)."""
+    """For a coordinate t with the flat measure, so that its prior is one more table. Its one proportion is exp(t)."""
 
     @staticmethod
     def sides(logits: np.ndarray) -> np.ndarray:

@@ -19,12 +19,12 @@ from ddcompile.lowering.graph import Lowered, Summand
 from ddcompile.lowering.query import Query
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.readonly import read_only
-from ddcompile.parameters.budget import ENTRY_WORK, USE_NUTS, Allowance, Budget
+from ddcompile.parameters.budget import ENTRY_WORK, USE_NUTS, Budget, WorkLeft
 from ddcompile.parameters.error_estimate import ErrorEstimate, ErrorEstimator
 from ddcompile.parameters.formulas import Points
 from ddcompile.parameters.grids import AdaptiveGrid, Grid
 from ddcompile.parameters.integrand import Integrand, Tables
-from ddcompile.parameters.scouting import scouted
+from ddcompile.parameters.recentring import posterior_bulks
 from ddcompile.parameters.strategy import Quadrature
 
 BOUNDARY_TOLERANCE = 2e-3  # on the estimate for all boundaries together, which is a few times too high
@@ -45,7 +45,7 @@ ADVICE = (
 Costs = list[tuple[Scope, float]]
 
 
-class Pace(NamedTuple):
+class Schedule(NamedTuple):
     """Points come cheap in one dimension, so there a grid is made far better than it need be, in few rounds."""
 
     tolerance: float  # on each grid's smooth error, whose estimate is far too high but in a steep tail
@@ -54,7 +54,12 @@ class Pace(NamedTuple):
     stride: float  # by which one round aims to divide the boundaries' error
 
 
-PACES = Pace(1e-5, 16, 60, 1e9), Pace(2e-4, 8, 30, 100), Pace(1.5e-3, 4, 16, 3), Pace(3e-3, 3, 12, 2.2)
+SCHEDULES = (
+    Schedule(1e-5, 16, 60, 1e9),
+    Schedule(2e-4, 8, 30, 100),
+    Schedule(1.5e-3, 4, 16, 3),
+    Schedule(3e-3, 3, 12, 2.2),
+)
 
 
 def integrate(
@@ -107,12 +112,12 @@ class _Refinement:
     ) -> None:
         self.draft, self.integrand, self.evidence = draft, integrand, evidence
         self.order, self.dimension = order, dimension
-        self.pace = PACES[min(max(dimension, 1), len(PACES)) - 1]
+        self.schedule = SCHEDULES[min(max(dimension, 1), len(SCHEDULES)) - 1]
         if integrand.general and dimension > 1:
-            self.pace = self.pace._replace(most_parts=min(self.pace.most_parts, GENERAL_PARTS))
-        self.work = Allowance(budget.work)
+            self.schedule = self.schedule._replace(most_parts=min(self.schedule.most_parts, GENERAL_PARTS))
+        self.work = WorkLeft(budget.work)
         self.estimator = ErrorEstimator(
-            draft, integrand, query, evidence, order, shown, self.pace.tolerance, self.work
+            draft, integrand, query, evidence, order, shown, self.schedule.tolerance, self.work
         )
 
     def run(self, grids: dict[int, Grid]) -> Lowered:
@@ -121,7 +126,7 @@ class _Refinement:
         heaviest = -math.inf
         costs = self._entry_costs(enclosing=True)
         if self.integrand.general:
-            grids = self._scouted(grids, costs)
+            grids = self._recentred(grids, costs)
         for _ in range(MOST_ROUNDS):
             graph = self.integrand.sized(self.draft.graph, grids)
             self.work.spend(_work(graph, costs))
@@ -136,9 +141,9 @@ class _Refinement:
             if estimate is None:
                 return self._finished(graph, points, tables)
 
-            resolved = estimate.smooth <= self.pace.tolerance
+            resolved = estimate.smooth <= self.schedule.tolerance
             if resolved and (estimate.boundary <= BOUNDARY_TOLERANCE or self._agree(coarser, estimate)):
-                if heaviest - self.pace.depth > estimate.log_plain + math.log(self.pace.tolerance):
+                if heaviest - self.schedule.depth > estimate.log_plain + math.log(self.schedule.tolerance):
                     raise TooLargeError("a spike made cells that matter look negligible")
                 if estimate.diverges:
                     raise TooLargeError(
@@ -147,7 +152,7 @@ class _Refinement:
                 return self._finished(graph, points, tables)
             if self.integrand.general:
                 heaviest = max(heaviest, estimate.log_plain)
-            nearly = estimate.smooth <= 10 * self.pace.tolerance
+            nearly = estimate.smooth <= 10 * self.schedule.tolerance
             if nearly and (coarser is None or coarser.boundary > 1.6 * estimate.boundary):
                 coarser = estimate
             stalled = not resolved and 0.4 * error_before < estimate.smooth < 0.3
@@ -158,13 +163,13 @@ class _Refinement:
             del tables, points
         raise TooLargeError(f"the answer has not settled in {MOST_ROUNDS} rounds")
 
-    def _scouted(self, grids: dict[int, Grid], costs: Costs) -> dict[int, Grid]:
+    def _recentred(self, grids: dict[int, Grid], costs: Costs) -> dict[int, Grid]:
         """The grids around the posterior. What the usual rounds would not afford is refused before any work."""
         integrand, graph = self.integrand, self.draft.graph
         rounds = USUAL_ROUNDS[min(self.dimension, len(USUAL_ROUNDS) - 1)]
         self.work.check(rounds * _work(integrand.sized(graph, grids), costs))
         plain = self._entry_costs(enclosing=False)
-        bulks = scouted(
+        bulks = posterior_bulks(
             graph, integrand, grids, self.evidence, self.order, lambda g: self.work.spend(_work(g, plain))
         )
         step = integrand.first_step(self.dimension)
@@ -196,18 +201,20 @@ class _Refinement:
 
         Once the worst grid's error has `stalled`, another's wide cells may be its cause, so all shrink in proportion.
         """
-        errors, pace = estimate.errors[axis], self.pace
+        errors, schedule = estimate.errors[axis], self.schedule
         share = errors.smooth.sum() / estimate.smooth / 2 if stalled else 1
-        parts = _parts(errors.smooth, 4, share * pace.tolerance)
+        parts = _parts(errors.smooth, 4, share * schedule.tolerance)
         if estimate.smooth < 0.3:
-            allowed = max(BOUNDARY_TOLERANCE / 1.5, estimate.boundary / pace.stride)
+            allowed = max(BOUNDARY_TOLERANCE / 1.5, estimate.boundary / schedule.stride)
             allowed *= errors.boundary.sum() / (estimate.boundary or 1)
             parts = np.maximum(parts, _parts(errors.boundary, 2, allowed, 1))
         # While the envelope is far too high, any cell that it does not rule out may hold the peak.
-        parts[errors.blind & (errors.log_share > 0)] = pace.most_parts
-        parts[errors.smooth > 0.2] = pace.most_parts
-        parts = parts.clip(1, pace.most_parts) * (errors.log_share > -pace.depth)
-        if (((grid.highs - grid.lows) < 1e-14 * np.abs(grid.lows)) & (errors.smooth > pace.tolerance)).any():
+        parts[errors.blind & (errors.log_share > 0)] = schedule.most_parts
+        parts[errors.smooth > 0.2] = schedule.most_parts
+        parts = parts.clip(1, schedule.most_parts) * (errors.log_share > -schedule.depth)
+        if (
+            ((grid.highs - grid.lows) < 1e-14 * np.abs(grid.lows)) & (errors.smooth > schedule.tolerance)
+        ).any():
             raise TooLargeError("a feature is narrower than floats can resolve")
         if self.integrand.general and parts.sum() > MOST_CELLS:
             raise TooLargeError("the integral does not settle, and may not exist")
@@ -224,7 +231,7 @@ class _Refinement:
         strategy = dict(draft.strategy)
         for name, tree in integrand.trees.items():
             grids = read_only({stick.axis: points.grids[stick.axis] for stick in tree.walk()})
-            strategy[name] = Quadrature(tree, grids, integrand.shares.supports.get(name))
+            strategy[name] = Quadrature(tree, grids, integrand.onto_grids.supports.get(name))
         for name in dict(self.estimator.conjugates):
             conjugate = integrand.conjugates[name]
             strategy[name] = replace(conjugate, posterior=conjugate.arguments(points))

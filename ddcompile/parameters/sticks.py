@@ -51,11 +51,11 @@ class Stick(NamedTuple):
             rest = {p: weights[p] - least for p in self.members[side] if weights.get(p, 0) > least}
             if rest:
                 inner = branch.weighted_sum(rest) if branch else Number(float(*rest.values()))
-                summands.append(product([inner, share(self.axis, side)]))
+                summands.append(product([inner, proportion(self.axis, side)]))
         return summed(summands)
 
 
-def share(axis: int, side: int) -> Component:
+def proportion(axis: int, side: int) -> Component:
     """How a formula names v or 1 - v."""
     return Component(f"{axis}:{side}")
 

@@ -3,7 +3,7 @@
 - `Mean`: one CPT alone draws from it, so the network sees only its means.
 - `CollapsedCounts`: it is only ever drawn from, so it sees nothing but how often each component was drawn.
 - `Quadrature`: it is in a formula or a comparison, or its counts would be too many, so it is integrated on grids.
-- `Chain`: it has a `resolution`, so it is the discrete Dirichlet of Choi and Darwiche.
+- `SumChain`: it has a `resolution`, so it is the discrete Dirichlet of Choi and Darwiche.
 - `Enumerated`: it is discrete, so it is one more variable.
 - `conjugacy.Conjugate`: it is a Dirichlet or a gamma that sees only counts, and its prior may use parameters.
 - `Barren`: its prior is no fixed Dirichlet, and nothing that is asked or given depends on it.
@@ -24,10 +24,10 @@ from ddcompile.compiler.factors import Variables, connected, union
 from ddcompile.lowering.graph import Strategy
 from ddcompile.lowering.terms import Term
 from ddcompile.parameters.budget import Budget
+from ddcompile.parameters.costs import USUAL_POINTS, GroupPlan, plan_groups
 from ddcompile.parameters.grids import Grid
-from ddcompile.parameters.likelihood import Atoms, Group, Use
+from ddcompile.parameters.likelihood import Atoms, CaseGroup, Use
 from ddcompile.parameters.polynomials import Atom
-from ddcompile.parameters.pricing import USUAL_POINTS, Ways, ways_for
 from ddcompile.parameters.reals import Support
 from ddcompile.parameters.sticks import Stick
 
@@ -62,7 +62,7 @@ class Quadrature(Strategy):
 
 
 @dataclass(frozen=True, eq=False)
-class Chain(Strategy):
+class SumChain(Strategy):
     """Each component's value over its variable."""
 
     components: tuple[Term, ...]
@@ -71,7 +71,7 @@ class Chain(Strategy):
         return "on its chain"
 
 
-class Enumerated(Chain):
+class Enumerated(SumChain):
     def __str__(self) -> str:
         return "over its states"
 
@@ -85,13 +85,13 @@ class Choice(NamedTuple):
     """The parameters that get a grid or a chain, and how the hidden data's groups are summed."""
 
     gridded: frozenset[str]
-    ways: Ways
+    plan: GroupPlan
 
 
 def choose(
     atoms: Atoms,
     uses: Sequence[Use],
-    groups: Sequence[Group],
+    groups: Sequence[CaseGroup],
     required: Collection[str],
     compared: frozenset[frozenset[str]],
     variables: Variables,
@@ -109,18 +109,18 @@ def choose(
 
     # Evidence seldom changes the choice, and its blocks keep what they have multiplied out.
     key = frozenset(gridded), compared, tuple((group.polynomial.key, group.cases) for group in groups)
-    ways = (
-        cache.get(key, lambda: ways_for(atoms, groups, gridded, budget, compared), Ways.size)
+    plan = (
+        cache.get(key, lambda: plan_groups(atoms, groups, gridded, budget, compared), GroupPlan.size)
         if groups
-        else Ways([], [])
+        else GroupPlan([], [])
     )
-    for table in ways.tables:
+    for table in plan.tables:
         gridded.update(*(atoms.parameters(source) for source, _ in table.atoms))
-    for source in (source for block in ways.blocks for source in block.sources):
+    for source in (source for block in plan.blocks for source in block.sources):
         if not isinstance(source, str) or parameters[source].resolution:
             gridded.update(atoms.parameters(source))
 
-    split = {source for block in ways.blocks for source in block.sources}
+    split = {source for block in plan.blocks for source in block.sources}
     undecided = [use for use in uses if not gridded.issuperset(atoms.parameters(use.source))]
     for tied in connected((use, (use.table, *atoms.parameters(use.source))) for use in undecided):
         names = union(*(atoms.parameters(use.source) for use in tied))
@@ -132,7 +132,7 @@ def choose(
             and by_grids < min(by_counts - math.log(GRID_HANDICAP), 16)
         ):
             gridded.update(names)
-    return Choice(frozenset(gridded), ways)
+    return Choice(frozenset(gridded), plan)
 
 
 def _log_sizes(atoms: Atoms, uses: Sequence[Use], variables: Variables) -> tuple[float, float]:

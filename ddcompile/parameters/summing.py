@@ -38,12 +38,12 @@ from ddcompile.parameters import chain
 from ddcompile.parameters.budget import Budget
 from ddcompile.parameters.comparisons import NormalForm
 from ddcompile.parameters.counts import as_draws, collapse, log_moment
+from ddcompile.parameters.grid_lowering import GridLowering
 from ddcompile.parameters.hierarchy import Hierarchy
 from ddcompile.parameters.integrand import Integrand
 from ddcompile.parameters.likelihood import Copy, Likelihood, Use
 from ddcompile.parameters.polynomials import Atom
-from ddcompile.parameters.shares import Shares
-from ddcompile.parameters.strategy import Chain, Choice, Enumerated, Quadrature, choose
+from ddcompile.parameters.strategy import Choice, Enumerated, Quadrature, SumChain, choose
 
 MOST_DRAWS = 12  # for one summand of a question
 
@@ -150,7 +150,7 @@ class _Summing:
             self.cache,
         )
         integrand, normal = self._integrand(choice, tests)
-        lowering.terms = integrand.shares.terms
+        lowering.terms = integrand.onto_grids.terms
         lowering.add_definitions(kept)
         lowering.add_undirected()
         summands: list[list[Summand]] = [[] for _ in questions]
@@ -161,7 +161,7 @@ class _Summing:
                 else:
                     summands[number].append(drawn.get(part) or lowering.summand(part))
         self._add_uses(choice, integrand)
-        integrand.shares.rule_out_contradictions()
+        integrand.onto_grids.rule_out_contradictions()
         self.graph.log_constant += self.seen.log_constant + log_moments(network, self.seen.counts, self.cache)
         lowered = replace(lowering.finish(summands), counts=read_only(self.seen.counts))
         return Draft(lowered, integrand if choice.gridded or integrand.scopes() else None)
@@ -322,22 +322,24 @@ class _Summing:
                 chains[name] = chain.add_parameter(
                     self.graph, parameter, self._pseudo_counts(name), self.cache
                 )
-                self.lowering.strategy[name] = Chain(chains[name])
+                self.lowering.strategy[name] = SumChain(chains[name])
             else:
                 gridded[name] = self._pseudo_counts(name)
         sources = [use.source for use in self.uses]
-        sources += (source for table in choice.ways.tables for source, _ in table.atoms)
-        sources += (source for block in choice.ways.blocks for source in block.sources)
+        sources += (source for table in choice.plan.tables for source, _ in table.atoms)
+        sources += (source for block in choice.plan.blocks for source in block.sources)
         rows = (source[0] for source in dict.fromkeys(sources) if self._is_gridded_row(source, choice))
         expressions = [*tests, *(part for row in rows for part in _lowered_parts(row))]  # type: ignore[arg-type]
         parameters = self.network.parameters
         normal = NormalForm(
             map(parameters.__getitem__, gridded), ranges(parameters) if self.hierarchy.general else {}
         )
-        shares = Shares(self.lowering, self.atoms.network, gridded, chains, normal, expressions, self.query)
-        for name, tree in shares.trees.items():
-            self.lowering.strategy[name] = Quadrature(tree, support=shares.supports.get(name))
-        return Integrand(shares, self.budget.work), normal
+        onto_grids = GridLowering(
+            self.lowering, self.atoms.network, gridded, chains, normal, expressions, self.query
+        )
+        for name, tree in onto_grids.trees.items():
+            self.lowering.strategy[name] = Quadrature(tree, support=onto_grids.supports.get(name))
+        return Integrand(onto_grids, self.budget.work), normal
 
     def _is_gridded_row(self, source: object, choice: Choice) -> bool:
         return isinstance(source, tuple) and choice.gridded.issuperset(self.atoms.parameters(source))
@@ -351,9 +353,9 @@ class _Summing:
                 mixed[use.table].append(use)
         for alike in mixed.values():
             uses += as_draws(self.graph, self.atoms, alike)
-        for block in choice.ways.blocks:
+        for block in choice.plan.blocks:
             uses += (Use(source, counts, (block, source)) for source, counts in block.add_to(self.graph))
-        for table in choice.ways.tables:
+        for table in choice.plan.tables:
             integrand.add_tabulation(table)
 
         draws = defaultdict(list)

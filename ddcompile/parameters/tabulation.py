@@ -10,7 +10,7 @@ import numpy as np
 
 from ddcompile.compiler.factors import FactorGraph, Scope, aligned, union
 from ddcompile.parameters.formulas import Enclosed
-from ddcompile.parameters.likelihood import Group
+from ddcompile.parameters.likelihood import CaseGroup
 from ddcompile.parameters.polynomials import number_lines
 
 SLAB = 2**17  # numbers that are worked on at a time
@@ -21,7 +21,7 @@ LOG_NEGLIGIBLE = -600.0  # a monomial this far below the largest is dropped, for
 class Tabulation:
     """Groups on the same parameters. `powers` has axes (monomial, atom), and `coefficients` (group, monomial)."""
 
-    def __init__(self, groups: Sequence[Group], memory: float) -> None:
+    def __init__(self, groups: Sequence[CaseGroup], memory: float) -> None:
         polynomials = [group.polynomial for group in groups]
         self.atoms = union(*(polynomial.atoms for polynomial in polynomials))
         columns = dict(zip(self.atoms, itertools.count()))

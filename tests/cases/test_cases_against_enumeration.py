@@ -10,7 +10,7 @@ from enumeration import compiled_of, moment, random_toy, states
 
 import ddcompile as ddc
 from ddcompile.inference.normaliser import log_data_evidence
-from ddcompile.parameters import cases, pricing
+from ddcompile.parameters import cases, costs
 
 
 def completions_of(toy, row):
@@ -122,11 +122,13 @@ def test_with_room_for_few_terms(monkeypatch):
 
 
 def test_on_grids_wherever_they_fit(monkeypatch):
-    monkeypatch.setattr(pricing, "ALWAYS_SPLIT", 0)
-    price = pricing._grids
-    monkeypatch.setattr(pricing, "_grids", lambda *arguments: 0 if price(*arguments) < 1e5 else math.inf)
-    tabulated, make = [], pricing.Tabulation
-    monkeypatch.setattr(pricing, "Tabulation", lambda *arguments: tabulated.append(1) or make(*arguments))
+    monkeypatch.setattr(costs, "ALWAYS_EXPANDED", 0)
+    cost = costs._tabulation_cost
+    monkeypatch.setattr(
+        costs, "_tabulation_cost", lambda *arguments: 0 if cost(*arguments) < 1e5 else math.inf
+    )
+    tabulated, make = [], costs.Tabulation
+    monkeypatch.setattr(costs, "Tabulation", lambda *arguments: tabulated.append(1) or make(*arguments))
     for seed in range(300, 330):
         check(seed, 0.01)
     assert len(tabulated) >= 10

@@ -15,13 +15,13 @@ from ddcompile.compiler.request import Request
 from ddcompile.compiler.solver import planned
 from ddcompile.errors import TooLargeError
 from ddcompile.parameters.budget import ENTRY_WORK, TERM_WORK, Budget
-from ddcompile.parameters.likelihood import Atoms, Group
-from ddcompile.parameters.splits import HUGE, GroupProduct
+from ddcompile.parameters.expansion import HUGE, GroupProduct
+from ddcompile.parameters.likelihood import Atoms, CaseGroup
 from ddcompile.parameters.tabulation import Tabulation
 
-# Prices are in entries of the tables that a way needs.
+# Costs are in entries of the tables that a way needs.
 BYTES_PER_ENTRY = 64  # with the temporaries that make it
-ALWAYS_SPLIT = 1e6  # splits are exact, so up to here they win even over a smaller grid
+ALWAYS_EXPANDED = 1e6  # splits are exact, so up to here they win even over a smaller grid
 USUAL_POINTS = 40  # of an adaptive grid that is fine enough
 ROUNDS = 4  # refining a grid costs about this many times its last tables
 GRID_ENTRY = 8  # how many entries of a table of splits cost as much as one on a grid that is refined
@@ -32,7 +32,7 @@ WHOLE_ATOMS = 64  # groups with more atoms than this are multiplied together onl
 ADVICE = "Sample the posterior with ddc.learn(method='gibbs')."
 
 
-class Ways(NamedTuple):
+class GroupPlan(NamedTuple):
     """The blocks to multiply out, and the sets of groups to tabulate, each over the grids of its parameters."""
 
     blocks: list[GroupProduct]
@@ -44,45 +44,45 @@ class Ways(NamedTuple):
         return 8 * sum(terms) + sum(table.coefficients.nbytes + table.powers.nbytes for table in self.tables)
 
 
-def ways_for(
+def plan_groups(
     atoms: Atoms,
-    groups: Iterable[Group],
+    groups: Iterable[CaseGroup],
     gridded: Collection[str],
     budget: Budget,
     compared: Collection[frozenset[str]] = (),
-) -> Ways:
+) -> GroupPlan:
     """The cheapest way for each set of groups.
 
     The `gridded` parameters have a grid in any case, and each set in `compared` has a table over all their grids.
     """
-    alike: dict[frozenset[str], list[Group]] = defaultdict(list)
+    alike: dict[frozenset[str], list[CaseGroup]] = defaultdict(list)
     for group in groups:
         alike[frozenset(atoms.parameters_in(group.polynomial))].append(group)
     # A lone formula needs its grids whatever is done with the rest.
     lone = (names for names, some in alike.items() if any(len(group.polynomial) == 1 for group in some))
     gridded = set(gridded).union(*lone)
-    ways = Ways([], [])
+    plan = GroupPlan([], [])
     most = min(budget.memory / BYTES_PER_ENTRY, budget.work / ENTRY_WORK)
     for sets in connected((names, names) for names in alike):
         joined = {names: alike[names] for names in sets}
         gridless = all(names.isdisjoint(gridded) for names in sets)
-        by_splits, blocks = _splits(atoms, list(joined.values()), gridded, most, budget.work)
-        enough = gridless and by_splits <= min(ALWAYS_SPLIT, most)
-        by_grids = math.inf if enough else _grids(atoms, joined, most, budget.work)
-        if min(by_splits, by_grids) > most:
+        by_expansion, blocks = _expansion_cost(atoms, list(joined.values()), gridded, most, budget.work)
+        enough = gridless and by_expansion <= min(ALWAYS_EXPANDED, most)
+        by_grids = math.inf if enough else _tabulation_cost(atoms, joined, most, budget.work)
+        if min(by_expansion, by_grids) > most:
             blamed = max(map(sorted, sets), key=len)
             raise TooLargeError(
                 "too much is hidden in the data to sum out exactly", variables=blamed, advice=ADVICE
             )
         # Splits would only multiply a table that is there already.
         shared = by_grids <= most and any(map(frozenset().union(*sets).issubset, compared))
-        if not shared and by_splits <= min(
-            max(GRID_ENTRY * by_grids, ALWAYS_SPLIT) if gridless else by_grids, most
+        if not shared and by_expansion <= min(
+            max(GRID_ENTRY * by_grids, ALWAYS_EXPANDED) if gridless else by_grids, most
         ):
-            ways.blocks.extend(blocks)
+            plan.blocks.extend(blocks)
         else:
-            ways.tables.extend(Tabulation(some, budget.memory) for some in joined.values())
-    return ways
+            plan.tables.extend(Tabulation(some, budget.memory) for some in joined.values())
+    return plan
 
 
 class _Sketch(GraphBuilder):
@@ -91,7 +91,7 @@ class _Sketch(GraphBuilder):
     def table(self, scope: Sequence[int]) -> None:
         self.add(TableFactor(tuple(scope), np.ones(())))
 
-    def price(self, most: float) -> float:
+    def cost(self, most: float) -> float:
         sizes = [self.entries(factor.scope) for factor in self.factors if isinstance(factor, TableFactor)]
         if max(sizes) > most or len(sizes) == 1:
             return float(min(max(sizes), HUGE))
@@ -114,13 +114,15 @@ def _grid_variables(sketch: _Sketch, atoms: Atoms, names: Iterable[str]) -> dict
     return found
 
 
-def _grids(atoms: Atoms, alike: Mapping[frozenset[str], list[Group]], most: float, most_work: float) -> float:
+def _tabulation_cost(
+    atoms: Atoms, alike: Mapping[frozenset[str], list[CaseGroup]], most: float, most_work: float
+) -> float:
     sketch = _Sketch(0)
     variables, work = _grid_variables(sketch, atoms, sorted(union(*alike))), 0.0
     for names, groups in alike.items():
         sketch.table(scope := union(*(variables[name] for name in sorted(names))))
         work += min(sketch.entries(scope), HUGE) * (len(groups) + max(len(g.polynomial) for g in groups)) / 4
-    return max(sketch.price(most), _as_entries(work, most, most_work / ROUNDS))
+    return max(sketch.cost(most), _as_entries(work, most, most_work / ROUNDS))
 
 
 def _as_entries(terms: float, most: float, most_work: float) -> float:
@@ -128,8 +130,8 @@ def _as_entries(terms: float, most: float, most_work: float) -> float:
     return min(terms, most) if terms * TERM_WORK <= most_work else max(terms, 2 * most)
 
 
-def _splits(
-    atoms: Atoms, alike: list[list[Group]], gridded: Collection[str], most: float, most_work: float
+def _expansion_cost(
+    atoms: Atoms, alike: list[list[CaseGroup]], gridded: Collection[str], most: float, most_work: float
 ) -> tuple[float, list[GroupProduct]]:
     everything = [group for groups in alike for group in groups]
     if not all(group.whole for group in everything) or all(len(g.polynomial) == 1 for g in everything):
@@ -145,11 +147,11 @@ def _splits(
     choices = [[GroupProduct(groups, first) for groups in alike]]
     if len(alike) > 1 and len(every_atom) <= WHOLE_ATOMS:
         choices.append([GroupProduct(everything, first)])
-    prices = [_price_blocks(atoms, blocks, first, most, most_work) for blocks in choices]
-    return min(prices), choices[prices.index(min(prices))]
+    costs = [_blocks_cost(atoms, blocks, first, most, most_work) for blocks in choices]
+    return min(costs), choices[costs.index(min(costs))]
 
 
-def _price_blocks(
+def _blocks_cost(
     atoms: Atoms, blocks: list[GroupProduct], gridded: Collection[object], most: float, most_work: float
 ) -> float:
     """The work of multiplying out, or the tables that then weigh each parameter by its counts."""
@@ -157,7 +159,7 @@ def _price_blocks(
         _as_entries(sum(block.work for block in blocks), most, most_work),
         *(max(b.widest, b.size) for b in blocks),
     )
-    if expansion > most or (len(blocks) == 1 and not gridded and expansion <= ALWAYS_SPLIT):
+    if expansion > most or (len(blocks) == 1 and not gridded and expansion <= ALWAYS_EXPANDED):
         return expansion
     sketch, seen = _Sketch(0), defaultdict(list)
     for block in blocks:
@@ -181,9 +183,9 @@ def _price_blocks(
             )
             for scope, _ in uses:
                 sketch.table([*scope, *axes])
-        elif (price := _sketch_counts(sketch, uses)) > most:
-            return price
-    return max(expansion, sketch.price(most))
+        elif (cost := _sketch_counts(sketch, uses)) > most:
+            return cost
+    return max(expansion, sketch.cost(most))
 
 
 def _sketch_counts(sketch: _Sketch, uses: list[tuple[list[int], dict[int, int]]]) -> float:

@@ -2,7 +2,7 @@
 
 Two grids that both miss a region agree, so agreement proves nothing. Here the circuit is run on an *envelope* instead:
 each table is raised wherever it may be higher between the points than at them. Interval bounds find what a formula
-hides, and the bend of a log table bounds its peaks. The downward pass then says how much weight each doubtful entry
+hides, and the bend of a log table bounds its peaks. The downward pass then says how much weight each unresolved entry
 has. Once that is slight, the envelope is the integrand, and what is left is the error of Simpson's rule.
 """
 
@@ -189,13 +189,13 @@ def cell_errors(
         hidden = None if envelope.hidden is None else weights * -np.expm1(-envelope.hidden)
         for axis, place in envelope.axes.items():
             along = functools.partial(np.sum, axis=tuple(p for p in range(weights.ndim) if p != place))
-            doubtful, mean_lift, mean_slope, straddling, unknown, crowded = sums[axis]
+            unresolved, mean_lift, mean_slope, straddling, unknown, crowded = sums[axis]
             if hidden is not None:
                 unknown += along(hidden)
             if axis in envelope.lifts:
                 lifted = weights * envelope.lifts[axis]
                 mean_lift += along(lifted)
-                doubtful += along(lifted * envelope.lifts[axis]) / MOST_LIFT**2
+                unresolved += along(lifted * envelope.lifts[axis]) / MOST_LIFT**2
             if axis in envelope.slopes:
                 mean_slope += along(weights * envelope.slopes[axis])
             if envelope.outside is not None:
@@ -223,10 +223,10 @@ def _by_cell(
     marginal = np.exp(log_marginal)
     # Two tables' marginals of one point differ by rounding, which is anything in a tail of 1e20 nats.
     least = np.maximum(1e-100 * np.abs(sums), 1e-300)
-    doubtful, lift, slope, _, unknown, crowded = sums / np.maximum(marginal, least)
+    unresolved, lift, slope, _, unknown, crowded = sums / np.maximum(marginal, least)
     # Where a point's weight has underflowed, nothing is known of its lifts.
     blind = (lift > MOST_LIFT / 2) | (unknown > 0.5) | (log_marginal < -690)
-    smooth_share = np.minimum(np.maximum(doubtful, (lift / MOST_LIFT) ** 2) + unknown, 1)
+    smooth_share = np.minimum(np.maximum(unresolved, (lift / MOST_LIFT) ** 2) + unknown, 1)
     boundary_share = np.minimum((slope**2 + lift) / 12, 1)
     if (crude := marginal @ boundary_share) > (straddling := sums[3].sum()):
         boundary_share *= straddling / crude
@@ -239,7 +239,7 @@ def _by_cell(
         with np.errstate(invalid="ignore", over="ignore"):
             # The fourth derivative of exp(f), from the slope and the bend of f.
             simpson = np.fmin((((high - low) / 2) ** 2 + 3 * np.abs(low + high - 2 * middle)) ** 2 / 180, 1)
-        log_share = np.logaddexp.reduce(densities + np.log(grid.shares))
+        log_share = np.logaddexp.reduce(densities + np.log(grid.simpson_weights))
         found.append(
             CellErrors(
                 np.maximum(np.exp(log_share) * simpson, grid.by_cell(weights * smooth_share)),

@@ -15,7 +15,7 @@ import numpy as np
 
 from ddcompile.compiler.factors import GraphBuilder, Sum, TableFactor, union
 from ddcompile.lowering.terms import Term
-from ddcompile.parameters.likelihood import Group
+from ddcompile.parameters.likelihood import CaseGroup
 from ddcompile.parameters.polynomials import Atom, Source, collected, independent, log_sums
 
 HUGE = 1e30  # sizes are floats, and stop growing here
@@ -26,20 +26,22 @@ WORTH_SUMS = 2**14  # entries in a table of counts
 Form = tuple[float, dict[int, float]]  # an offset, and the slope by each variable or coordinate
 
 
-def compositions(group: Group) -> float:
+def compositions(group: CaseGroup) -> float:
     """In how many ways the cases split among the terms."""
     cases, terms = group.cases, len(group.polynomial)
     return round(math.exp(min(math.lgamma(cases + terms) - math.lgamma(cases + 1) - math.lgamma(terms), 70)))
 
 
 class GroupProduct:
-    """The product of some groups. Making one only prices it. Atoms in `first` are preferred as coordinates.
+    """The product of some groups. Making one only costs it. Atoms in `first` are preferred as coordinates.
 
     It has at most `size` terms, takes `work` to multiply out, and has `widest` terms in its largest step.
     """
 
-    def __init__(self, groups: Sequence[Group], first: Container[Source] = ()) -> None:
-        self.groups = sorted((Group(p, int(cases)) for p, cases in groups), key=compositions, reverse=True)
+    def __init__(self, groups: Sequence[CaseGroup], first: Container[Source] = ()) -> None:
+        self.groups = sorted(
+            (CaseGroup(p, int(cases)) for p, cases in groups), key=compositions, reverse=True
+        )
         reach: dict[Atom, float] = defaultdict(float)
         for polynomial, cases in groups:
             for atom, most in zip(polynomial.atoms, polynomial.powers.max(axis=0).tolist(), strict=True):

@@ -1,4 +1,4 @@
-"""Lowering expressions over continuous parameters: formulas onto the shares of sticks, and comparisons onto margins.
+"""Lowering expressions over continuous parameters: formulas onto the shares of sticks, and comparisons onto level_sets.
 
 Each stick is a variable of the factor graph whose size is still open.
 """
@@ -37,19 +37,19 @@ from ddcompile.model.expressions import (
 from ddcompile.model.linear import ONE, Linear, as_expression, linear, product, summed
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Formula, Named
-from ddcompile.parameters import margins
+from ddcompile.parameters import level_sets
 from ddcompile.parameters.comparisons import NormalForm
-from ddcompile.parameters.formulas import Entry, Symbols
-from ddcompile.parameters.margins import Cut, Margin
-from ddcompile.parameters.peaks import LogDensity
+from ddcompile.parameters.density_bounds import LogDensity
+from ddcompile.parameters.formulas import GridEntry, Symbols
+from ddcompile.parameters.level_sets import Level, LevelSet
 from ddcompile.parameters.polynomials import Atom
 from ddcompile.parameters.reals import RealAxis, Support, real_axes
-from ddcompile.parameters.sticks import Stick, break_up, logit, share, wanted_sets
+from ddcompile.parameters.sticks import Stick, break_up, logit, proportion, wanted_sets
 
-MOST_JOINT_STATES = 128  # of margins that are checked for being possible together
+MOST_JOINT_STATES = 128  # of level_sets that are checked for being possible together
 
 
-class Prior(NamedTuple):
+class BetaPrior(NamedTuple):
     """A stick's beta, and whose it is."""
 
     parameter: str
@@ -57,7 +57,7 @@ class Prior(NamedTuple):
     misses: float
 
 
-class Shares:
+class GridLowering:
     """It is filled in while a network is lowered through its `terms`, and only read after that.
 
     `gridded` has the pseudo-counts of the parameters to integrate over, which are none for a real one, and `chains`
@@ -79,17 +79,17 @@ class Shares:
         self.chains, self._normal = chains, normal
         self.terms = Terms(self.graph, lowering.network, lowering.numbers, self._special, normal.of)
         self.symbols = Symbols({}, {}, {}, set())
-        self.priors: dict[int, Prior | RealAxis] = {}
-        self.margins: dict[Expression, Margin] = {}
+        self.priors: dict[int, BetaPrior | RealAxis] = {}
+        self.level_sets: dict[Expression, LevelSet] = {}
         self.roots: dict[int, list[float]] = defaultdict(list)
         self.measured = False  # whether some entry is a density
         self._leaves: dict[Expression, Component] = {}
 
         expressions = list(map(normal.of, expressions))
-        self._cuts: dict[Expression, set[Cut]] = defaultdict(set)
+        self._levels: dict[Expression, set[Level]] = defaultdict(set)
         for part in (part for expression in expressions for part in walk(expression)):
             if isinstance(part, Operation) and normal.is_comparison(part):
-                self._cuts[part.operands[0]].add(self._cut(part))
+                self._levels[part.operands[0]].add(self._level(part))
         sets = (
             wanted_sets(self._network, expressions, query)
             if any(len(c) > 2 for c in gridded.values())
@@ -105,13 +105,13 @@ class Shares:
             name: self._break_up(name, counts, sets.get(name, [])) if counts else self._add_real(reals[name])
             for name, counts in gridded.items()
         }
-        self.symbols.shares.update((logit(axis).name, (axis, 0)) for axis in self.priors)
+        self.symbols.proportions.update((logit(axis).name, (axis, 0)) for axis in self.priors)
 
     def _add_real(self, real: RealAxis) -> Stick:
         """One with two ends is a uniform stick, stretched."""
         axis = self.graph.variable(real.parameter, 1)
-        self.priors[axis] = Prior(real.parameter, 1, 1) if real.support.bounded else real
-        self.symbols.shares[share(axis, 0).name] = axis, 0
+        self.priors[axis] = BetaPrior(real.parameter, 1, 1) if real.support.bounded else real
+        self.symbols.proportions[proportion(axis, 0).name] = axis, 0
         if not real.support.bounded:
             self.symbols.reals.add(axis)
         return Stick(axis, ((0,), ()), (None, None))
@@ -125,8 +125,10 @@ class Shares:
         )
         assert tree is not None
         for axis, members, _ in tree.walk():
-            self.priors[axis] = Prior(name, *(math.fsum(pseudo_counts[m] for m in side) for side in members))
-            self.symbols.shares.update((share(axis, side).name, (axis, side)) for side in (0, 1))
+            self.priors[axis] = BetaPrior(
+                name, *(math.fsum(pseudo_counts[m] for m in side) for side in members)
+            )
+            self.symbols.proportions.update((proportion(axis, side).name, (axis, side)) for side in (0, 1))
         return tree
 
     def _special(self, expression: Expression) -> Term | None:
@@ -135,34 +137,38 @@ class Shares:
             return self.chains[parameter][position]
         if not (isinstance(expression, Operation) and self._normal.is_comparison(expression)):
             return None
-        margin = self._margin(expression.operands[0])
-        passes = 1.0 * (np.arange(len(margin.cuts) + 1) <= margin.cuts.index(self._cut(expression)))
-        return Term((margin.variable,), np.append(passes, [np.nan] * margin.partial))
+        level_set = self._level_set(expression.operands[0])
+        passes = 1.0 * (
+            np.arange(len(level_set.levels) + 1) <= level_set.levels.index(self._level(expression))
+        )
+        return Term((level_set.variable,), np.append(passes, [np.nan] * level_set.partial))
 
-    def _cut(self, test: Operation) -> Cut:
-        """A margin can equal a threshold with some probability only if it has a discrete part."""
-        margin, threshold = test.operands
+    def _level(self, test: Operation) -> Level:
+        """A level_set can equal a threshold with some probability only if it has a discrete part."""
+        level_set, threshold = test.operands
         assert isinstance(threshold, Number)
         discrete = (
             not isinstance(part, Number)
             and components_of(part) + variables_of(part)
             and not self._normal.varies(part)
-            for part in walk(margin)
+            for part in walk(level_set)
         )
-        return Cut(Fraction(threshold.value), test.operator == "<=" and any(discrete))
+        return Level(Fraction(threshold.value), test.operator == "<=" and any(discrete))
 
-    def _margin(self, expression: Expression) -> Margin:
-        if expression not in self.margins:
-            cuts = tuple(sorted(self._cuts[expression]))
-            gain, loss = self._gain_and_loss(linear(expression), not any(cut.threshold for cut in cuts))
+    def _level_set(self, expression: Expression) -> LevelSet:
+        if expression not in self.level_sets:
+            levels = tuple(sorted(self._levels[expression]))
+            positive, negative = self._signed_parts(
+                linear(expression), not any(level.threshold for level in levels)
+            )
             partial = can_be_undefined(expression)
-            variable = self.graph.auxiliary("a comparison", len(cuts) + 1 + partial)
-            self.margins[expression] = margin = Margin(variable, gain, loss, cuts, partial)
-            axes = self.symbols.axes(gain, loss)
+            variable = self.graph.auxiliary("a comparison", len(levels) + 1 + partial)
+            self.level_sets[expression] = level_set = LevelSet(variable, positive, negative, levels, partial)
+            axes = self.symbols.axes(positive, negative)
             if len(axes) == 1:
                 name = self.priors[axes[0]].parameter
-                self.roots[axes[0]] += margins.roots(margin, self.symbols, self.graph.sizes, name)
-        return self.margins[expression]
+                self.roots[axes[0]] += level_sets.roots(level_set, self.symbols, self.graph.sizes, name)
+        return self.level_sets[expression]
 
     def formula(self, expression: Expression) -> Expression:
         """The expression over shares and leaves."""
@@ -181,10 +187,12 @@ class Shares:
         form = linear(expression)
         if list(form.values()) == [1] and isinstance(inner := next(iter(form)), Operation):
             return replace(inner, operands=tuple(map(self._formula, inner.operands)))
-        gain, loss = self._gain_and_loss(form)
-        return gain if loss == Number(0.0) else Operation("+", (gain, Operation("neg", (loss,))))
+        positive, negative = self._signed_parts(form)
+        return (
+            positive if negative == Number(0.0) else Operation("+", (positive, Operation("neg", (negative,))))
+        )
 
-    def _gain_and_loss(self, form: Linear, any_scale: bool = False) -> tuple[Expression, Expression]:
+    def _signed_parts(self, form: Linear, any_scale: bool = False) -> tuple[Expression, Expression]:
         """A sum as its positive and its negative part. With `any_scale`, a factor common to both may be left out."""
         sides: tuple[list[Expression], list[Expression]] = [], []
         weights: dict[str, dict[int, Fraction]] = defaultdict(dict)
@@ -194,7 +202,7 @@ class Shares:
             if not self._normal.varies(term):
                 discrete |= {} if term == ONE else {term: coefficient}
             elif isinstance(term, Component) and term.name in self.supports:
-                rising = share(self.trees[term.name].axis, 0)
+                rising = proportion(self.trees[term.name].axis, 0)
                 value = self.supports[term.name].formula(Operation("log", (rising,)), rising)
                 sides[coefficient < 0].append(product([Number(float(abs(coefficient))), value]))
             elif isinstance(term, Component):
@@ -226,26 +234,28 @@ class Shares:
                 side.append(self._formula(as_expression(chosen_terms)))
         return summed(sides[0]), summed(sides[1])
 
-    def entry(self, atom: Atom) -> Entry:
+    def entry(self, atom: Atom) -> GridEntry:
         source, position = atom
         if isinstance(source, str):
             if source in self.trees:
-                return Entry((product([share(*step) for step in self.trees[source].path(position)]),))
+                return GridEntry(
+                    (product([proportion(*step) for step in self.trees[source].path(position)]),)
+                )
             return self.leaf(atom, self.chains[source][position])
         row, child = source
         if isinstance(row, Formula):
-            return Entry((self.formula(row.entries[position]),))
+            return GridEntry((self.formula(row.entries[position]),))
         if row.at is not None:
             self.measured = True
-            return Entry(self.log_entry(row, position, Number(row.at)), density=True)
+            return GridEntry(self.log_entry(row, position, Number(row.at)), density=True)
         arguments = tuple(self.formula(argument) for argument in row.arguments)
-        first = Entry(arguments, row, self._network.variables[child])
+        first = GridEntry(arguments, row, self._network.variables[child])
         self.symbols.states.setdefault(first, set()).add(position)
         return first._replace(state=position)
 
-    def leaf(self, key: object, term: Term) -> Entry:
+    def leaf(self, key: object, term: Term) -> GridEntry:
         self.symbols.leaves[name := f"component {key}"] = term
-        return Entry((Component(name),))
+        return GridEntry((Component(name),))
 
     def in_logits(self, expression: Expression) -> Expression:
         """The expression over the grids' logits, leaves and measurements, as densities are."""
@@ -281,25 +291,25 @@ class Shares:
         )
 
     def rule_out_contradictions(self) -> None:
-        """Where margins form a cycle, give no weight to the joint states that cannot occur."""
+        """Where level_sets form a cycle, give no weight to the joint states that cannot occur."""
         axes = {
-            expression: self.symbols.axes(margin.both)
-            for expression, margin in self.margins.items()
-            if not (margin.partial or self.symbols.discrete(margin.both))
+            expression: self.symbols.axes(level_set.both)
+            for expression, level_set in self.level_sets.items()
+            if not (level_set.partial or self.symbols.discrete(level_set.both))
         }
         for group in connected(axes.items()):
-            # A margin of one stick ties it to the constants, which count as one more node.
+            # A level_set of one stick ties it to the constants, which count as one more node.
             links = [axes[expression] + (-1,) * (len(axes[expression]) == 1) for expression in group]
             cyclic = sum(map(len, links)) >= len(links) + len(union(*links))
-            scope = tuple(self.margins[expression].variable for expression in group)
+            scope = tuple(self.level_sets[expression].variable for expression in group)
             if (
                 cyclic
                 and sum(len(axes[e]) > 1 for e in group) > 1
                 and self.graph.entries(scope) <= MOST_JOINT_STATES
             ):
                 owners = union(self._network.components[name][0] for name in components_of(*group))
-                possible = margins.possible_together(
-                    [(expression, self.margins[expression].cuts) for expression in group],
+                possible = level_sets.possible_together(
+                    [(expression, self.level_sets[expression].levels) for expression in group],
                     [self._network.parameters[name] for name in owners],
                 )
                 if not possible.all():

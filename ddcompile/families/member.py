@@ -12,7 +12,7 @@ from ddcompile.errors import ModelError, listing
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Parameters:
+class Member:
     """The base of a frozen dataclass whose fields are floats or arrays of them."""
 
     def _set(self, field: str, rule: str, holds: Callable[[Any], Any], axes: int = 0) -> None:

@@ -28,7 +28,7 @@ STEEP = 200  # and this
 MEDIAN_DEVIATION = 0.45  # of a normal, in the scale that a grid gives it
 
 
-def scouted(
+def posterior_bulks(
     graph: FactorGraph,
     integrand: Integrand,
     grids: Mapping[int, Grid],

@@ -1,6 +1,6 @@
-"""The variable that says between which thresholds a margin lies, and its CPT over the grids.
+"""The variable that says between which thresholds a level_set lies, and its CPT over the grids.
 
-A margin of one stick has roots, which become the edges of pieces, so its CPT is exact. Where it has more, a boundary
+A level_set of one stick has roots, which become the edges of pieces, so its CPT is exact. Where it has more, a boundary
 crosses the boxes that points stand for. Each box then gives each state the fraction of its volume on that side.
 """
 
@@ -24,62 +24,66 @@ from ddcompile.model.linear import log_of
 from ddcompile.model.statements import Parameter
 from ddcompile.numerics import logarithm
 from ddcompile.parameters.formulas import Enclosed, Points, Symbols, hull
-from ddcompile.parameters.grids import AdaptiveGrid, log_values
+from ddcompile.parameters.grids import AdaptiveGrid, log_sigmoids
 from ddcompile.parameters.reals import LARGEST, RealGrid
 
 FAR = 30.0  # roots are sought up to the logit sinh(FAR)
-SECTIONS = 16  # into which each round of that search cuts an interval
+SECTIONS = 16  # into which each round of that search levels an interval
 ROUNDS = 14  # which leaves an interval as narrow as rounding does
 MOST_INTERVALS = 512  # past this many, only those in which the state is seen to change are searched further
 MOST_ROOTS = 4096
 TOUCHING = 1e-14  # bounds that overlap by this share of their logarithms only touch
-TOO_CURVED = 0.5  # a margin that bends by this share of its change across a box gives doubtful fractions
-WITNESSES = 2048  # random values of the parameters, which show most joint states of margins to be possible
+TOO_CURVED = 0.5  # a level_set that bends by this share of its change across a box gives unresolved fractions
+WITNESSES = 2048  # random values of the parameters, which show most joint states of level_sets to be possible
 
 
-class Cut(NamedTuple):
-    """The test `margin < threshold`, or if `closed`, `margin <= threshold`."""
+class Level(NamedTuple):
+    """The test `level_set < threshold`, or if `closed`, `level_set <= threshold`."""
 
     threshold: Fraction
     closed: bool
 
 
-class Margin(NamedTuple):
-    """The margin is `gain - loss`. The state of `variable` is how many of the ascending `cuts` it fails.
+class LevelSet(NamedTuple):
+    """The level_set is `positive - negative`. The state of `variable` is how many of the ascending `levels` it fails.
 
     Where it is `partial`, one more state means that it is undefined.
     """
 
     variable: int
-    gain: Expression
-    loss: Expression
-    cuts: tuple[Cut, ...]
+    positive: Expression
+    negative: Expression
+    levels: tuple[Level, ...]
     partial: bool
 
     @property
     def both(self) -> Expression:
-        return Operation("-", (self.gain, self.loss))
+        return Operation("-", (self.positive, self.negative))
 
-    def state(self, gain: np.ndarray, loss: np.ndarray) -> np.ndarray:
+    def state(self, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
         failed = 0
-        for cut in self.cuts:
-            failed = failed + 1 - logarithmic.apply("<=" if cut.closed else "<", _sides(gain, loss, cut))
-        return np.nan_to_num(failed, nan=len(self.cuts) + 1).astype(np.intp)
+        for level in self.levels:
+            failed = (
+                failed
+                + 1
+                - logarithmic.apply("<=" if level.closed else "<", _sides(positive, negative, level))
+            )
+        return np.nan_to_num(failed, nan=len(self.levels) + 1).astype(np.intp)
 
     def state_range(
-        self, gain: Interval, loss: Interval, touching: bool = False
+        self, positive: Interval, negative: Interval, touching: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest state in each box. With `touching`, an overlap within rounding is none."""
         least, greatest = np.zeros((), np.int16), np.zeros((), np.int16)
         with np.errstate(invalid="ignore"):
-            for cut in self.cuts:
-                left_low, right_low = _sides(gain[0], loss[0], cut)
-                left_high, right_high = _sides(gain[1], loss[1], cut)
+            for level in self.levels:
+                left_low, right_low = _sides(positive[0], negative[0], level)
+                left_high, right_high = _sides(positive[1], negative[1], level)
                 if touching:
                     left_low, left_high = _narrowed(left_low, left_high)
                     right_low, right_high = _narrowed(right_low, right_high)
-                least = least + (left_low > right_high if cut.closed else left_low >= right_high)
-                greatest = greatest + ~(left_high <= right_low if cut.closed else left_high < right_low)
+                least = least + (left_low > right_high if level.closed else left_low >= right_high)
+                greatest = greatest + ~(left_high <= right_low if level.closed else left_high < right_low)
         return least, greatest
 
 
@@ -89,56 +93,60 @@ def _narrowed(low: np.ndarray, high: np.ndarray) -> Interval:
     return low + shift, high - shift
 
 
-def _sides(gain: np.ndarray, loss: np.ndarray, cut: Cut) -> tuple[np.ndarray, np.ndarray]:
-    """The two sides of a cut's test, with the threshold wherever it is positive."""
-    if not cut.threshold:
-        return gain, loss
-    threshold = logarithmic.signed(1.0, np.array(log_of(abs(cut.threshold))))
-    if cut.threshold > 0:
-        return gain, logarithmic.apply("+", [loss, threshold])
-    return logarithmic.apply("+", [gain, threshold]), loss
+def _sides(positive: np.ndarray, negative: np.ndarray, level: Level) -> tuple[np.ndarray, np.ndarray]:
+    """The two sides of a level's test, with the threshold wherever it is positive."""
+    if not level.threshold:
+        return positive, negative
+    threshold = logarithmic.signed(1.0, np.array(log_of(abs(level.threshold))))
+    if level.threshold > 0:
+        return positive, logarithmic.apply("+", [negative, threshold])
+    return logarithmic.apply("+", [positive, threshold]), negative
 
 
-def roots(margin: Margin, symbols: Symbols, sizes: Sequence[int], name: str) -> list[float]:
-    """The logits at which a margin of one stick changes state, for any state of its leaves.
+def roots(level_set: LevelSet, symbols: Symbols, sizes: Sequence[int], name: str) -> list[float]:
+    """The logits at which a level_set of one stick changes state, for any state of its leaves.
 
     Interval bisection: an interval is given up only once its bounds show that the state cannot change in it.
     """
-    real = not symbols.reals.isdisjoint(symbols.axes(margin.both))
-    match margin.gain, margin.loss:
+    real = not symbols.reals.isdisjoint(symbols.axes(level_set.both))
+    match level_set.positive, level_set.negative:
         case Operation("log", (Component(),)), Number(0.0) if real:
-            return [float(t) for t, _ in margin.cuts]
+            return [float(t) for t, _ in level_set.levels]
         case Component(), Number(0.0) if real:
-            return [log_of(t) for t, _ in margin.cuts if t > 0]
-        case Component(share), Number(0.0):
-            sign = 1 - 2 * symbols.shares[share][1]
-            return [sign * (log_of(t) - log_of(1 - t)) for t, _ in margin.cuts if 0 < t < 1]
-    far, sides = (math.asinh(LARGEST), RealGrid.sides) if real else (FAR, log_values)
+            return [log_of(t) for t, _ in level_set.levels if t > 0]
+        case Component(part), Number(0.0):
+            sign = 1 - 2 * symbols.proportions[part][1]
+            return [sign * (log_of(t) - log_of(1 - t)) for t, _ in level_set.levels if 0 < t < 1]
+    far, sides = (math.asinh(LARGEST), RealGrid.sides) if real else (FAR, log_sigmoids)
 
-    scope = symbols.discrete(margin.both)
+    scope = symbols.discrete(level_set.both)
     shape = [sizes[variable] for variable in scope]
     leaves = {
         leaf: logarithmic.from_float(
             np.broadcast_to(aligned(np.asarray(term.values), term.scope, scope), shape).ravel()
         )
-        for leaf in components_of(margin.both)
+        for leaf in components_of(level_set.both)
         if (term := symbols.leaves.get(leaf))
     }
     cases = np.arange(math.prod(shape))
     lows, highs = np.full(len(cases), -far), np.full(len(cases), far)
-    most = MOST_INTERVALS + len(cases) * len(margin.cuts)
+    most = MOST_INTERVALS + len(cases) * len(level_set.levels)
     for turn in range(ROUNDS):
         edges = np.linspace(lows, highs, SECTIONS + 1, axis=1)
         logs = logarithmic.signed(1.0, sides(np.sinh(edges)))
         given = {leaf: values[cases, None].repeat(SECTIONS + 1, axis=1) for leaf, values in leaves.items()}
         given |= {
-            key: logs[symbols.shares[key][1]] for key in components_of(margin.both) if key not in leaves
+            key: logs[symbols.proportions[key][1]]
+            for key in components_of(level_set.both)
+            if key not in leaves
         }
-        boxes = {key: hull(given[key][:, :-1], given[key][:, 1:]) for key in components_of(margin.both)}
-        states = margin.state(*(logarithmic.evaluate(side, given) for side in (margin.gain, margin.loss)))
+        boxes = {key: hull(given[key][:, :-1], given[key][:, 1:]) for key in components_of(level_set.both)}
+        states = level_set.state(
+            *(logarithmic.evaluate(side, given) for side in (level_set.positive, level_set.negative))
+        )
         changes = np.diff(states, axis=1) != 0
-        least, greatest = margin.state_range(
-            bounds(margin.gain, boxes, LOGARITHMS), bounds(margin.loss, boxes, LOGARITHMS)
+        least, greatest = level_set.state_range(
+            bounds(level_set.positive, boxes, LOGARITHMS), bounds(level_set.negative, boxes, LOGARITHMS)
         )
         undecided = changes | (least < greatest)
         if undecided.sum() > most or turn == ROUNDS - 1:
@@ -152,9 +160,9 @@ def roots(margin: Margin, symbols: Symbols, sizes: Sequence[int], name: str) -> 
     return np.sinh((lows + highs) / 2).tolist()
 
 
-def exact_table(margin: Margin, points: Points) -> Enclosed:
-    """For a margin of one stick. Each point has the state of the middle of its piece."""
-    scope = points.symbols.scope(margin.both)
+def exact_table(level_set: LevelSet, points: Points) -> Enclosed:
+    """For a level_set of one stick. Each point has the state of the middle of its piece."""
+    scope = points.symbols.scope(level_set.both)
     grid = points.grids[scope[-1]]
     assert isinstance(grid, AdaptiveGrid)
     # A piece may be very long, and a place near the prior's centre is the one that floats hold best.
@@ -162,54 +170,58 @@ def exact_table(margin: Margin, points: Points) -> Enclosed:
     inset = np.minimum((highs - lows) / 2, 0.1)
     middles = np.empty(len(grid.positions))
     middles[grid.cells] = np.clip(0.0123, lows + inset, highs - inset)[grid.pieces]
-    given = points.given(margin.both, scope, lambda _: grid.sides(grid.logits(middles)))
-    states = margin.state(logarithmic.evaluate(margin.gain, given), logarithmic.evaluate(margin.loss, given))
-    logs = np.where(states[..., None] == np.arange(points.sizes[margin.variable]), 0.0, -np.inf)
-    return Enclosed((*scope, margin.variable), logs, logs)
+    given = points.given(level_set.both, scope, lambda _: grid.sides(grid.logits(middles)))
+    states = level_set.state(
+        logarithmic.evaluate(level_set.positive, given), logarithmic.evaluate(level_set.negative, given)
+    )
+    logs = np.where(states[..., None] == np.arange(points.sizes[level_set.variable]), 0.0, -np.inf)
+    return Enclosed((*scope, level_set.variable), logs, logs)
 
 
-def fraction_table(margin: Margin, points: Points) -> Enclosed:
-    """For a margin of several sticks."""
-    scope = points.symbols.scope(margin.both)
+def fraction_table(level_set: LevelSet, points: Points) -> Enclosed:
+    """For a level_set of several sticks."""
+    scope = points.symbols.scope(level_set.both)
     shape = points.shape(scope)
-    states = np.arange(points.sizes[margin.variable])
-    gain, loss = points.bounds(margin.gain, scope), points.bounds(margin.loss, scope)
-    least, greatest = (np.broadcast_to(end, shape) for end in margin.state_range(gain, loss, True))
+    states = np.arange(points.sizes[level_set.variable])
+    positive, negative = points.bounds(level_set.positive, scope), points.bounds(level_set.negative, scope)
+    least, greatest = (np.broadcast_to(end, shape) for end in level_set.state_range(positive, negative, True))
     table = 1.0 * (least[..., None] == states)
     upper = table.copy()
 
     crossed = np.nonzero(least < greatest)
     if len(crossed[0]):
-        below, bend, central = _fractions_below(margin, points, scope, crossed, (*gain, *loss))
+        below, bend, central = _fractions_below(level_set, points, scope, crossed, (*positive, *negative))
         fractions = np.zeros((len(central), len(states)))
-        fractions[:, : len(margin.cuts) + 1] = np.diff(
+        fractions[:, : len(level_set.levels) + 1] = np.diff(
             np.maximum.accumulate(below), axis=0, prepend=0, append=1
         ).T
         fractions = np.where(np.isnan(bend)[:, None], central[:, None] == states, fractions)
         table[crossed] = fractions
         possible = (least[crossed][:, None] <= states) & (states <= greatest[crossed][:, None])
-        possible &= central[:, None] <= len(margin.cuts)
+        possible &= central[:, None] <= len(level_set.levels)
         unseen = ~points.nearby(np.logical_or, table > 0, scope)[crossed]
         bend = np.nan_to_num(bend)[:, None]
-        doubtful = possible & (unseen | (bend > TOO_CURVED))
-        upper[crossed] = np.where(doubtful, 1.0, fractions * (1 + np.minimum(bend, 1) ** 2 * (1 - fractions)))
-    return Enclosed((*scope, margin.variable), logarithm(table), logarithm(upper))
+        unresolved = possible & (unseen | (bend > TOO_CURVED))
+        upper[crossed] = np.where(
+            unresolved, 1.0, fractions * (1 + np.minimum(bend, 1) ** 2 * (1 - fractions))
+        )
+    return Enclosed((*scope, level_set.variable), logarithm(table), logarithm(upper))
 
 
 def _fractions_below(
-    margin: Margin,
+    level_set: LevelSet,
     points: Points,
     scope: Scope,
     crossed: tuple[np.ndarray, ...],
     ranges: Sequence[np.ndarray],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each cut and crossed box, the fraction that passes the cut. Then each box's bend, and its centre's state.
+    """For each level and crossed box, the fraction that passes the level. Then each box's bend, and its centre's state.
 
-    The margin is taken as linear across a box. Its sides are compared as logits or logarithms where they can be,
+    The level_set is taken as linear across a box. Its sides are compared as logits or logarithms where they can be,
     since those are nearly linear in a grid's tails.
     """
     shape = points.shape(scope)
-    axes = points.symbols.axes(margin.both)
+    axes = points.symbols.axes(level_set.both)
     centres = {
         axis: grid.sides(grid.logits(grid.intervals.mean(axis=0)))
         for axis in axes
@@ -219,21 +231,22 @@ def _fractions_below(
     def sides(moved: dict[int, np.ndarray]) -> list[np.ndarray]:
         logs = (centres | moved).__getitem__
         return [
-            logarithmic.evaluate(side, points.given(side, scope, logs)) for side in (margin.gain, margin.loss)
+            logarithmic.evaluate(side, points.given(side, scope, logs))
+            for side in (level_set.positive, level_set.negative)
         ]
 
     def picked(values: np.ndarray) -> np.ndarray:
         return np.broadcast_to(values, shape)[crossed]
 
-    lows = [side for cut in margin.cuts for side in _sides(ranges[0], ranges[2], cut)]
-    highs = [side for cut in margin.cuts for side in _sides(ranges[1], ranges[3], cut)]
+    lows = [side for level in level_set.levels for side in _sides(ranges[0], ranges[2], level)]
+    highs = [side for level in level_set.levels for side in _sides(ranges[1], ranges[3], level)]
     with np.errstate(all="ignore"):
         scale = logarithmic.to_float
         if all((low > 0).all() for low in lows):
             scale = _logit if all((high < 1).all() for high in highs) else logarithmic.log_abs
 
         def gaps(values: list[np.ndarray]) -> np.ndarray:
-            pairs = (_sides(values[0], values[1], cut) for cut in margin.cuts)
+            pairs = (_sides(values[0], values[1], level) for level in level_set.levels)
             return np.array([picked(scale(left)) - picked(scale(right)) for left, right in pairs])
 
         centre = sides({})
@@ -247,10 +260,10 @@ def _fractions_below(
             widest = np.maximum(widest, np.abs(end - start))
             squares += (end - start) ** 2
         beyond = _trapezoid_tail(np.abs(mean), widest, np.sqrt((squares - widest**2).clip(0)))
-        # A bend says nothing about a cut that lies far from the box.
+        # A bend says nothing about a level that lies far from the box.
         bend = np.where(np.abs(middle) > 2 * (np.sqrt(squares) + bend), 0, bend / widest).max(axis=0)
     bend[np.isnan(beyond).any(axis=0)] = np.nan
-    return np.where(mean < 0, 1 - beyond, beyond), bend, margin.state(*map(picked, centre))
+    return np.where(mean < 0, 1 - beyond, beyond), bend, level_set.state(*map(picked, centre))
 
 
 def _logit(number: np.ndarray) -> np.ndarray:
@@ -266,13 +279,13 @@ def _trapezoid_tail(distance: np.ndarray, first: np.ndarray, second: np.ndarray)
 
 
 def possible_together(
-    margins: Sequence[tuple[Expression, Sequence[Cut]]], parameters: Sequence[Parameter]
+    level_sets: Sequence[tuple[Expression, Sequence[Level]]], parameters: Sequence[Parameter]
 ) -> np.ndarray:
-    """For margins over components alone, 0 for each joint state that is proved impossible, and otherwise 1.
+    """For level_sets over components alone, 0 for each joint state that is proved impossible, and otherwise 1.
 
-    Fractions are found for each margin apart, so without this `a < b`, `b < c` and `c < a` could all hold in a box.
+    Fractions are found for each level_set apart, so without this `a < b`, `b < c` and `c < a` could all hold in a box.
     """
-    margins = [(_in_floats(expression), cuts) for expression, cuts in margins]
+    level_sets = [(_in_floats(expression), levels) for expression, levels in level_sets]
     random = np.random.default_rng(0)
     given: dict = {}
     for parameter in parameters:
@@ -281,16 +294,18 @@ def possible_together(
             continue
         draws = random.dirichlet(np.full(len(parameter.components), 0.5), WITNESSES)
         given |= dict(zip(parameter.components, draws.T, strict=True))
-    possible = np.zeros([len(cuts) + 1 for _, cuts in margins])
-    states = (np.searchsorted([float(t) for t, _ in cuts], evaluate(e, {}, given)) for e, cuts in margins)  # type: ignore[arg-type]
+    possible = np.zeros([len(levels) + 1 for _, levels in level_sets])
+    states = (
+        np.searchsorted([float(t) for t, _ in levels], evaluate(e, {}, given)) for e, levels in level_sets
+    )  # type: ignore[arg-type]
     possible[tuple(states)] = 1
 
     def tests(joint: Sequence[int]) -> Iterator[Expression]:
-        for (expression, cuts), state in zip(margins, joint, strict=True):
+        for (expression, levels), state in zip(level_sets, joint, strict=True):
             if state > 0:
-                yield Operation(">", (expression, Number(float(cuts[state - 1].threshold))))
-            if state < len(cuts):
-                yield Operation("<", (expression, Number(float(cuts[state].threshold))))
+                yield Operation(">", (expression, Number(float(levels[state - 1].threshold))))
+            if state < len(levels):
+                yield Operation("<", (expression, Number(float(levels[state].threshold))))
 
     for joint in np.argwhere(possible == 0).tolist():
         possible[tuple(joint)] = not refuted(list(tests(joint)), parameters)
