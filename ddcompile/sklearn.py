@@ -13,7 +13,7 @@ from ddcompile.api.learn import learn
 from ddcompile.api.model import Model
 from ddcompile.errors import DataError, Error, listing
 from ddcompile.inference.arguments import budget, generator
-from ddcompile.model.edits import with_priors
+from ddcompile.model.table_priors import with_priors
 from ddcompile.model.variables import Variable, as_state
 from ddcompile.numerics import logarithm
 from ddcompile.structure import Graph, networks, trees

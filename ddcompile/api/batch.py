@@ -12,7 +12,7 @@ import numpy as np
 from ddcompile.errors import DataError, EvidenceError, TooLargeError, listing
 from ddcompile.inference.arguments import available_memory
 from ddcompile.inference.rows import Rows, Scores, answer_count
-from ddcompile.model.cases import Cases, Usage
+from ddcompile.model.cases import Cases, ColumnUsage
 from ddcompile.model.readonly import frozen
 from ddcompile.model.variables import Variable
 
@@ -173,7 +173,7 @@ class Batch:
         return "\n".join([heading, *remarks, *self.usage.lines()])
 
     @property
-    def usage(self) -> Usage:
+    def usage(self) -> ColumnUsage:
         """`unused`: the columns that were not evidence. `unobserved`: the variables that no row gives."""
         from ddcompile.tables.layout import usage
 

@@ -16,7 +16,7 @@ from ddcompile.inference.results import UnknownKeyError
 from ddcompile.learning.bridge import MarginalLikelihood
 from ddcompile.model.cases import Cases, Steps
 from ddcompile.model.statements import Input
-from ddcompile.model.unrolling import held_name
+from ddcompile.model.unrolling import variable_of_column
 from ddcompile.render.sheets import Cell, Section, Sheet, Tabular
 from ddcompile.render.style import counted, exponential, probability
 
@@ -180,7 +180,7 @@ class _Observations:
             for name, states in zip(part.columns, part.evidence_states, strict=True):
                 if not (given := states >= 0).any():
                     continue
-                variable = network.variables[held_name(network, name)]
+                variable = network.variables[variable_of_column(network, name)]
                 cells = part.values[name] if variable.measured else np.array(variable.states, object)[states]
                 cells = np.where(given, cells.astype(object), np.array(None))
                 if isinstance(part, Steps):

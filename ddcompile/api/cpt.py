@@ -11,7 +11,7 @@ import numpy as np
 
 from ddcompile.errors import EvidenceError
 from ddcompile.language.writer import distribution_text, row_texts
-from ddcompile.model.edits import parameters_used
+from ddcompile.model.dependences import parameters_used
 from ddcompile.model.network import Network
 from ddcompile.model.rows import fixed_table, parameters_of
 from ddcompile.model.statements import Draw, Input, Table

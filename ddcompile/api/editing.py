@@ -15,8 +15,9 @@ from ddcompile.formats.frames import as_frame, from_frame
 from ddcompile.language.amending import parse_domain, reread, with_rows
 from ddcompile.language.reader import check_normaliser
 from ddcompile.model.checks import check_table_size, parents_first
-from ddcompile.model.decisions import decision_order, with_memory
-from ddcompile.model.edits import parameters_behind, without_unused
+from ddcompile.model.decisions import decision_order, with_no_forgetting
+from ddcompile.model.dependences import parameters_behind
+from ddcompile.model.edits import without_unused
 from ddcompile.model.expressions import variables_of
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Conditional, LinearGaussian, Table
@@ -132,7 +133,7 @@ def _finished(edited: Network, old: Network, changed: Sequence[str]) -> Network:
     edited = without_unused(edited, parameters_behind(old, replaced))
     check_normaliser(edited)
     if edited.decisions:
-        edited = with_memory(edited, old)
+        edited = with_no_forgetting(edited, old)
         decision_order(edited)
     kinds = {isinstance(statement, LinearGaussian) for statement in edited.conditionals.values()}
     # Whether a model is linear Gaussian depends on all its statements.

@@ -19,7 +19,7 @@ from ddcompile.learning.result import Learnt, Result
 from ddcompile.model.cases import Cases, Steps
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Draw, Input, Table, entry_name
-from ddcompile.model.unrolling import held_name
+from ddcompile.model.unrolling import variable_of_column
 from ddcompile.model.variables import State, Variable
 
 if TYPE_CHECKING:
@@ -221,7 +221,7 @@ def _case_groups(
         inputs[f"{CASE}_of_{STEP}"] = STEP, steps.owners
     for given, dimension, lines in parts:
         for name, states in zip(given.columns, given.evidence_states, strict=True):
-            held = held_name(network, name)
+            held = variable_of_column(network, name)
             cells = given.values[name] if name in given.values else _cells(network.variables[held], states)
             group = inputs if isinstance(network.conditionals.get(held), Input) else observed
             group[_admitted(name)] = dimension, cells[lines]

@@ -28,7 +28,7 @@ from ddcompile.information.matching import match
 from ddcompile.information.parameters import Whole
 from ddcompile.information.parts import Names, part, suited
 from ddcompile.information.structure import SIDES, with_graph
-from ddcompile.model.binding import needs_binding, unbound
+from ddcompile.model.binding import needs_binding, not_discrete_error
 from ddcompile.model.network import Network
 from ddcompile.render.sheets import Section
 
@@ -74,7 +74,7 @@ def _opened(given: Any) -> Any:
         return given.answers.distribution()
     if isinstance(given, Model):
         if needs_binding(given.network):
-            raise unbound(given.network, "KL or a projection")
+            raise not_discrete_error(given.network, "KL or a projection")
         return given._prior
     if isinstance(given, Circuit):
         return _opened(given._prior)

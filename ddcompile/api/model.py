@@ -13,9 +13,10 @@ import numpy as np
 from ddcompile import formats
 from ddcompile.errors import EvidenceError, ModelError, TooLargeError
 from ddcompile.formats.files import FilePath
-from ddcompile.model import edits
+from ddcompile.model.interventions import intervene
 from ddcompile.model.network import Network
-from ddcompile.model.readonly import ReadOnlyDict, computed
+from ddcompile.model.readonly import ReadOnlyDict, computed_mapping
+from ddcompile.model.table_priors import with_priors
 from ddcompile.model.variables import State
 from ddcompile.render.parts import DEPTH, MOST_DRAWN_UNASKED, focus_on
 from ddcompile.render.sheets import Section, Tabular
@@ -89,7 +90,7 @@ class Model(Tabular):
     @cached_property
     def parameters(self) -> Mapping[str, tuple[str, ...]]:
         """Each parameter's components, by the names that results use."""
-        return computed(self.network.parameters, self._components)
+        return computed_mapping(self.network.parameters, self._components)
 
     def _components(self, parameter: str) -> tuple[str, ...]:
         return tuple(filter(None, self.network.parameters[parameter].components))
@@ -209,10 +210,12 @@ class Model(Tabular):
 
     def do(self, assignments: Mapping[Any, Any]) -> Model:
         """The model in which these variables are set from outside, whatever their parents say."""
-        from ddcompile.model.decisions import in_order, with_memory
+        from ddcompile.model.decisions import with_decision_order, with_no_forgetting
 
         network = self.network.closed("do")
-        return self._edited(in_order(with_memory(edits.intervene(network, assignments), network), network))
+        return self._edited(
+            with_decision_order(with_no_forgetting(intervene(network, assignments), network), network)
+        )
 
     def with_priors(
         self, exponent: float | None = None, *, strength: float | None = None, only: Names | None = None
@@ -221,7 +224,7 @@ class Model(Tabular):
 
         `only` names the variables whose rows are meant.
         """
-        return self._edited(edits.with_priors(self.network, exponent, strength, only))
+        return self._edited(with_priors(self.network, exponent, strength, only))
 
     def with_table(self, name: str, rows: Any, parents: Names | None = None) -> Model:
         """The model in which a variable has these rows, and these `parents` if any are named.

@@ -24,6 +24,7 @@ from ddcompile.model.edits import pruned
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.findings import split_tests
 from ddcompile.model.network import Network
+from ddcompile.model.requirements import check_decided, check_findings, discrete_given
 from ddcompile.model.variables import State
 from ddcompile.render.sheets import Section
 
@@ -127,9 +128,9 @@ def _discrete(network: Network, findings: Findings) -> Evidence | None:
     if not binding.needs_binding(network):
         return evidence
     binding.check_bindable(network)
-    binding.check_findings(evidence)
-    binding.check_decided(network, evidence.given)
-    part = pruned(network, binding.discrete_given(network, evidence.given))
+    check_findings(evidence)
+    check_decided(network, evidence.given)
+    part = pruned(network, discrete_given(network, evidence.given))
     bound = Evidence(binding.at_measurements(part, evidence.values), evidence.described())
     bound.log_scale = evidence.log_scale
     return bound

@@ -27,7 +27,7 @@ from ddcompile.inference.row_program import affordable_draws
 from ddcompile.inference.rows import Rows, Scores
 from ddcompile.lowering.draws import Draws
 from ddcompile.model.binding import needs_binding
-from ddcompile.model.edits import parameters_used
+from ddcompile.model.dependences import parameters_used
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.network import Network
 

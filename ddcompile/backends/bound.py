@@ -22,23 +22,25 @@ from ddcompile.inference.measured import conditional_mean, predictive, sample_fo
 from ddcompile.inference.results import Explanation
 from ddcompile.inference.rows import Rows, Scores, answer_count
 from ddcompile.model.binding import (
-    answerable,
     at_measurements,
-    check_answerable,
     check_bindable,
-    check_decided,
-    check_findings,
-    discrete_given,
-    overflow,
+    not_discrete_error,
+    overflow_message,
     rescaled,
-    unbound,
 )
 from ddcompile.model.cuts import discretised, only_compared
 from ddcompile.model.edits import pruned
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import Expression, Number, Value, parts, substituted, variables_of
-from ddcompile.model.groups import Groups
+from ddcompile.model.groups import NormalGroups
 from ddcompile.model.network import Network
+from ddcompile.model.requirements import (
+    answerable,
+    check_answerable,
+    check_decided,
+    check_findings,
+    discrete_given,
+)
 from ddcompile.model.statements import Table
 from ddcompile.render.sheets import Section
 
@@ -79,7 +81,7 @@ class BoundBackend(Wrapper):
         kept = discrete_given(network, given)
 
         values = {**evidence.values, **{table.child: 0.0 for table in weights}}
-        groups = Groups(self.network, given, given) if self.network.linked else None
+        groups = NormalGroups(self.network, given, given) if self.network.linked else None
         joined = groups.joined if groups else []
         states = normals.known_states(evidence, (name for group in joined for name in group.discrete))
 
@@ -95,7 +97,7 @@ class BoundBackend(Wrapper):
         try:
             answers = backend.given(evidence.described() | values)
         except ImpossibleEvidenceError:
-            if message := overflow(evidence.values):
+            if message := overflow_message(evidence.values):
                 raise EvidenceError(message) from None
             raise
         assert isinstance(answers, DiscreteAnswers)
@@ -126,7 +128,7 @@ class BoundBackend(Wrapper):
         return batch.explain_each(self.network, rows, best, targets, device)
 
     def compiled(self, call: str) -> Compiled:
-        raise unbound(self.network, call)
+        raise not_discrete_error(self.network, call)
 
     def draw(self, answers: Answers | None, focus: Focus, caption: list[str]) -> Picture | None:
         """Only evidence gives it sums and products."""
@@ -221,7 +223,7 @@ class BoundAnswers(Answers):
         return self.discrete.log_evidence() + self.evidence.log_scale
 
     def distribution(self) -> Any:
-        raise unbound(self.backend.network, "KL or a projection")
+        raise not_discrete_error(self.backend.network, "KL or a projection")
 
     def marginals(self) -> dict[str, Any]:
         check_decided(self.backend.network, self.evidence.given)
@@ -242,7 +244,9 @@ class BoundAnswers(Answers):
     @cached_property
     def mixtures(self) -> normals.Mixtures:
         given = self.evidence.given
-        return normals.Mixtures(self.discrete, Groups(self.backend.network, given, given), self.evidence)
+        return normals.Mixtures(
+            self.discrete, NormalGroups(self.backend.network, given, given), self.evidence
+        )
 
     def _predict(self, names: Iterable[str]) -> None:
         """Each is worked out once, when it is first asked for."""

@@ -22,7 +22,6 @@ from ddcompile.inference.measured import sample_forward
 from ddcompile.inference.results import Explanation
 from ddcompile.model.binding import at_inputs
 from ddcompile.model.cuts import discretised, only_compared
-from ddcompile.model.densities import minus, operation, plus
 from ddcompile.model.edits import with_test
 from ddcompile.model.expressions import (
     TESTS,
@@ -31,7 +30,10 @@ from ddcompile.model.expressions import (
     apply,
     components_of,
     evaluate,
+    minus,
+    operation,
     parts,
+    plus,
     variables_of,
 )
 from ddcompile.model.findings import combined

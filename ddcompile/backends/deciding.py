@@ -16,7 +16,7 @@ from ddcompile.formats.saved import SavedCircuit
 from ddcompile.inference.arguments import budget
 from ddcompile.inference.diagram import InfluenceDiagram
 from ddcompile.inference.program import QueryProgram
-from ddcompile.model.decisions import at_random
+from ddcompile.model.decisions import with_uniform_policies
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.network import Network
 
@@ -37,7 +37,7 @@ class Decider:
         self.network = network = source.network.closed("solve")
         if not network.utilities:
             raise ModelError("solve needs a utility to maximise, such as 'utility -10 * (Test == yes)'")
-        self._source = replace(source, network=at_random(network), observed=(), order=())
+        self._source = replace(source, network=with_uniform_policies(network), observed=(), order=())
         self._fitted = fitted and fitted(self._source.network)
         self._dependent = bool(fitted or source.cases)
         self._cache = Cache(budget(source.memory))

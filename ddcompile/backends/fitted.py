@@ -23,8 +23,8 @@ from ddcompile.inference.rows import Rows, Scores
 from ddcompile.learning.answers import as_recorded, posterior_draws
 from ddcompile.learning.result import Learnt
 from ddcompile.lowering.draws import Draws
-from ddcompile.model.edits import with_parameters
 from ddcompile.model.network import Network
+from ddcompile.model.table_priors import with_parameters
 
 
 def _source(learnt: Learnt) -> SavedCircuit:

@@ -19,7 +19,7 @@ from ddcompile.formats.saved import SavedCircuit
 from ddcompile.inference.compiled import parameters_only
 from ddcompile.learning.result import Learnt
 from ddcompile.lowering.draws import Draws
-from ddcompile.model.edits import with_parameters
+from ddcompile.model.table_priors import with_parameters
 from ddcompile.sequences.averages import thinned
 from ddcompile.tables.layout import keyed
 

@@ -31,7 +31,7 @@ from ddcompile.inference.estimates import weighted_estimate
 from ddcompile.inference.predictive import Predictive
 from ddcompile.inference.results import Joint, Marginal
 from ddcompile.inference.sample import checked_count, state_array
-from ddcompile.model.binding import overflow
+from ddcompile.model.binding import overflow_message
 from ddcompile.model.network import Network
 from ddcompile.model.readonly import frozen
 from ddcompile.model.statements import Table
@@ -76,7 +76,9 @@ class LoopAnswers(UnrolledAnswers):
                 (found[columns.name(column, position)],) = written(
                     columns.flat.variables[column], states[[position]], values
                 )
-        if message := overflow({name: value for name, value in found.items() if isinstance(value, float)}):
+        if message := overflow_message(
+            {name: value for name, value in found.items() if isinstance(value, float)}
+        ):
             return EvidenceError(message)
         findings = listing([f"{name}={value}" for name, value in found.items() if value is not None])
         doubt = f" (with the parameters taken {self.draws})" * bool(self.draws)

@@ -25,13 +25,13 @@ from ddcompile.cli.options import (
 from ddcompile.errors import Error
 
 if TYPE_CHECKING:
-    from ddcompile.model.cases import Usage
+    from ddcompile.model.cases import ColumnUsage
 
 
 class _Remarks(NamedTuple):
     """What a reader of the scores must know. `unconverged` counts rows."""
 
-    usage: "Usage"
+    usage: "ColumnUsage"
     exact: bool
     unconverged: int
 

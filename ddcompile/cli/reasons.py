@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ddcompile.cli.options import Source, named_numbers, read_evidence
 from ddcompile.errors import Error, EvidenceError
-from ddcompile.model.edits import intervene
+from ddcompile.model.interventions import intervene
 
 if TYPE_CHECKING:
     from ddcompile import Posterior

@@ -11,7 +11,7 @@ from ddcompile.data.estep import EStep
 from ddcompile.data.space import ParameterSpace
 from ddcompile.data.statistics import SufficientStatistics
 from ddcompile.engine import threads
-from ddcompile.model.cases import Cases, Usage
+from ddcompile.model.cases import Cases, ColumnUsage
 from ddcompile.tables import partitions
 
 MOST_FETCHED = 2**22  # cells of distinct rows, which are 16 MB and travel in a moment
@@ -30,7 +30,9 @@ class DaskEStep:
         )
         summaries = dask.compute(*(piece.statistics for piece in self.pieces))
         self.statistics: SufficientStatistics = functools.reduce(SufficientStatistics.merged, summaries)
-        self.usage = functools.reduce(Usage.merged, dask.compute(*(piece.usage for piece in self.pieces)))
+        self.usage = functools.reduce(
+            ColumnUsage.merged, dask.compute(*(piece.usage for piece in self.pieces))
+        )
 
     def counts(self, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         import dask

@@ -23,8 +23,8 @@ from ddcompile.model.densities import within_support
 from ddcompile.model.expressions import Number, Value, components_of, evaluate, variables_of
 from ddcompile.model.network import Network
 from ddcompile.model.priors import allowed_draws
-from ddcompile.model.rows import expressions_of, is_distribution, misfit
-from ddcompile.model.statements import Draw, Formula, Named, Row, Table
+from ddcompile.model.rows import expressions_of, invalid_row_message, is_distribution
+from ddcompile.model.statements import Draw, FormulaRow, Named, Row, Table
 from ddcompile.model.templates import Templates
 
 MOST_PROBES = 256  # draws from the prior at which a row must be a distribution in every context
@@ -109,10 +109,10 @@ def check_contexts(network: Network, contexts: Contexts, file: str | None) -> No
     child = network.variables[contexts.table.child]
     count = int(np.clip(PROBED // contexts.configurations.size, FEWEST_PROBES, MOST_PROBES))
     names = {name: place for place, name in enumerate(network.components)}
-    shapes: Templates[tuple[Formula | Named, np.ndarray]] = Templates(names.__getitem__)
+    shapes: Templates[tuple[FormulaRow | Named, np.ndarray]] = Templates(names.__getitem__)
     for row, lines, values in contexts.uncertain:
         if values:
-            assert isinstance(row, Formula | Named)
+            assert isinstance(row, FormulaRow | Named)
             shapes.add((getattr(row, "distribution", None), *values), expressions_of(row), (row, lines))
     drawn = cache(partial(_probes, network))
     possible = np.ones(contexts.configurations.size, bool)
@@ -121,7 +121,7 @@ def check_contexts(network: Network, contexts: Contexts, file: str | None) -> No
         lines = np.concatenate([lines for _, lines in members])
         values = {name: contexts.values[name][contexts.context_of(lines)] for name in read}
         positions, given = instances.take(owners).having(values)
-        template = Formula(templates) if distribution is None else Named(distribution, templates)
+        template = FormulaRow(templates) if distribution is None else Named(distribution, templates)
         probed = _worth_probing(template, read)
         if components := components_of(*expressions_of(probed)):
             probes = drawn(FEWEST_PROBES if _safe(probed) else count)
@@ -137,7 +137,9 @@ def check_contexts(network: Network, contexts: Contexts, file: str | None) -> No
             first = bad[contexts.rows[contexts.context_of(lines[bad])].argmin()]
             numbers = {name: column.item(first) for name, column in values.items()}
             number = int(contexts.rows[contexts.context_of(lines[first])])
-            raise DataError(misfit(members[owners[first]][0], child.name, numbers), number, file=file)
+            raise DataError(
+                invalid_row_message(members[owners[first]][0], child.name, numbers), number, file=file
+            )
         for test in (
             within_support(template, Value(child.name))
             if isinstance(template, Named) and child.measured
@@ -155,21 +157,21 @@ def check_contexts(network: Network, contexts: Contexts, file: str | None) -> No
         raise DataError(f"{message} distribution", int(contexts.rows[context]), child.name, file)
 
 
-def _worth_probing(row: Formula | Named, measured: Sequence[str]) -> Formula | Named:
+def _worth_probing(row: FormulaRow | Named, measured: Sequence[str]) -> FormulaRow | Named:
     """With a one for each argument that reads no measurement, since the model's own checks have passed that."""
-    if isinstance(row, Formula) or row.distribution == "uniform":
+    if isinstance(row, FormulaRow) or row.distribution == "uniform":
         return row
     arguments = (each if set(variables_of(each)) & set(measured) else Number(1.0) for each in row.arguments)
     return Named(row.distribution, tuple(arguments))
 
 
-def _safe(row: Formula | Named) -> bool:
+def _safe(row: FormulaRow | Named) -> bool:
     """Whether links keep it a distribution wherever it is defined at all."""
     location = isinstance(row, Named) and row.distribution in ("normal", "lognormal")
     return all(
         not components_of(each) or getattr(each, "operator", "") in ("exp", "logistic")
         for each in expressions_of(row)[location:]
-    ) and (isinstance(row, Formula) or row.distribution != "uniform")
+    ) and (isinstance(row, FormulaRow) or row.distribution != "uniform")
 
 
 def _probes(network: Network, count: int) -> np.ndarray:

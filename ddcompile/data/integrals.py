@@ -11,7 +11,7 @@ from ddcompile.engine.records import number_records
 from ddcompile.errors import DataError
 from ddcompile.model.cases import Cases, complete_columns
 from ddcompile.model.expressions import evaluate, variables_of
-from ddcompile.model.groups import Group, Groups, mark_of
+from ddcompile.model.groups import NormalGroup, NormalGroups, missingness_column
 from ddcompile.model.network import Network
 from ddcompile.model.priors import probe_draws
 from ddcompile.model.rows import is_distribution
@@ -28,7 +28,7 @@ class Integrated(NamedTuple):
     `uncertain` has each distinct formula, its lines and the values that it reads, as in `Contexts`.
     """
 
-    group: Group
+    group: NormalGroup
     chosen: np.ndarray
     states: np.ndarray
     contexts: int
@@ -69,7 +69,7 @@ def _integrals(network: Network, linked: frozenset[str], cases: Cases, memory: f
         given = {name: states[chosen] >= 0 for name, states in columns.items()}
         seen = [name for name in names if name in given and given[name].any()]
         complete = [name for name, marks in given.items() if marks.all()]
-        groups = Groups(network, seen, [*complete, *(network.linked - linked)])
+        groups = NormalGroups(network, seen, [*complete, *(network.linked - linked)])
         for group in groups.joined:
             members, free = frozenset(group.members), groups.free(group)
             hiding = _hiding(network, group, given)
@@ -81,7 +81,7 @@ def _integrals(network: Network, linked: frozenset[str], cases: Cases, memory: f
                 yield _integrated(network, group, free, cases, chosen, memory)
 
 
-def _hiding(network: Network, group: Group, given: Mapping[str, np.ndarray]) -> np.ndarray:
+def _hiding(network: Network, group: NormalGroup, given: Mapping[str, np.ndarray]) -> np.ndarray:
     """Which cases give a member that lacks a parent, or that has no density of its own."""
     found = np.zeros(len(next(iter(given.values()))), bool)
     for name in (name for name in group.members if name in given):
@@ -93,7 +93,12 @@ def _hiding(network: Network, group: Group, given: Mapping[str, np.ndarray]) -> 
 
 
 def _integrated(
-    network: Network, group: Group, free: tuple[str, ...], cases: Cases, chosen: np.ndarray, memory: float
+    network: Network,
+    group: NormalGroup,
+    free: tuple[str, ...],
+    cases: Cases,
+    chosen: np.ndarray,
+    memory: float,
 ) -> Integrated:
     states = {name: each[chosen] for name, each in zip(cases.columns, cases.evidence_states, strict=True)}
     # Nothing that a case gives depends on what it lacks of these, so any value serves.
@@ -101,7 +106,7 @@ def _integrated(
     anything = np.zeros(len(chosen), np.int32)
     known = {name: states.get(name, anything).clip(0) for name in group.discrete if name not in free}
     family = dict.fromkeys(n for name in group.members for n in (*network.parents(name), name))
-    values = {mark_of(name): 1.0 * (states[name] >= 0) for name in sorted(group.read)}
+    values = {missingness_column(name): 1.0 * (states[name] >= 0) for name in sorted(group.read)}
     for name in (name for name in family if name in cases.values and states[name].max() >= 0):
         column = cases.values[name][chosen]
         values[name] = np.where(states[name] >= 0, column, column[states[name].argmax()])
@@ -135,7 +140,7 @@ def _integrated(
 
 def _check(
     network: Network,
-    group: Group,
+    group: NormalGroup,
     row: Named,
     given: Mapping[str, np.ndarray],
     rows: np.ndarray,

@@ -27,7 +27,7 @@ from ddcompile.model.edits import with_test
 from ddcompile.model.expressions import Expression, components_of, variables_of
 from ddcompile.model.network import Network
 from ddcompile.model.priors import log_gammas, ranges
-from ddcompile.model.readonly import ReadOnlyDict, computed
+from ddcompile.model.readonly import ReadOnlyDict, computed_mapping
 from ddcompile.model.rows import (
     expressions_of,
     formula_probabilities,
@@ -35,7 +35,7 @@ from ddcompile.model.rows import (
     parameters_of,
     possible_states,
 )
-from ddcompile.model.statements import Draw, Formula, Named, Row, Table
+from ddcompile.model.statements import Draw, FormulaRow, Named, Row, Table
 from ddcompile.model.unrolling import step_of
 from ddcompile.model.variables import Variable
 from ddcompile.numerics import logarithm
@@ -52,7 +52,7 @@ class Derived(NamedTuple):
     """
 
     child: str
-    rule: Formula | Named
+    rule: FormulaRow | Named
     components: tuple[str, ...]
     parameters: tuple[str, ...]
     span: slice
@@ -142,7 +142,7 @@ class ParameterSpace:
 
     @cached_property
     def spans(self) -> Mapping[str, slice]:
-        return computed(self.network.parameters, self.network.parameters.span)
+        return computed_mapping(self.network.parameters, self.network.parameters.span)
 
     @cached_property
     def owners(self) -> np.ndarray:
@@ -230,7 +230,7 @@ class ParameterSpace:
                 self.width = span.stop
         return sources
 
-    def _derive(self, child: str, rule: Formula | Named, count: int) -> int:
+    def _derive(self, child: str, rule: FormulaRow | Named, count: int) -> int:
         key = rule, self.network.variables[child].states
         if key not in self.derived:
             span = slice(self.width, self.width + count)

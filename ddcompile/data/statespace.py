@@ -31,7 +31,7 @@ from ddcompile.model.cases import Cases
 from ddcompile.model.loop import Lagged
 from ddcompile.model.network import Network
 from ddcompile.model.regressions import cancelling, vanishes
-from ddcompile.model.unrolling import column_of, held_to, step_of
+from ddcompile.model.unrolling import column_of, step_of, with_last_step
 
 LEAST_VARIANCE = 1e-240  # A variance far below this is zero, since its reciprocal would soon overflow.
 MOST_WORK = 1_000_000  # multiply-adds in one step, which take some seconds to trace
@@ -133,7 +133,7 @@ class StateSpace:
     def __init__(self, network: Network, read: Collection[str]) -> None:
         loop = network.loop
         assert loop is not None
-        self.network = network = held_to(network, max(loop.last, loop.first + 1))
+        self.network = network = with_last_step(network, max(loop.last, loop.first + 1))
         self.columns = columns = columns_of(network) or []
         self.places = {column.name: place for place, column in enumerate(columns)}
         self.read = [column.name for column in columns if column.name in read]

@@ -1,6 +1,6 @@
 """A recurrence: one short program of scalar arithmetic, run at each step, which hands some numbers to the next.
 
-It is traced from Python that is written for `Term`s, and one kernel interprets it.
+It is traced from Python that is written for `Tracer`s, and one kernel interprets it.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 
 from ddcompile.engine.jit import kernel
 from ddcompile.model.expressions import apply
-from ddcompile.model.regressions import ROUNDING, Term
+from ddcompile.model.regressions import ROUNDING, Tracer
 
 ADD, MULTIPLY, DIVIDE, CANCEL, NEGATE, EQUAL, ROOT, COPY = range(8)
 _CODES = {"+": ADD, "*": MULTIPLY, "/": DIVIDE, "-": CANCEL, "neg": NEGATE, "==": EQUAL, "sqrt": ROOT}
@@ -80,7 +80,7 @@ class Recurrence:
         self.step, self.carried, self.inputs = step, carried, inputs
         self._layout: tuple[Any, ...] = (None,)  # of the latest `run`, which the next is likely to repeat
         self._known: dict[tuple[Any, ...], int] = {}
-        terms = [Term(register, self._apply) for register in range(carried + inputs)]
+        terms = [Tracer(register, self._apply) for register in range(carried + inputs)]
         after, outputs = step(terms[:carried], terms[carried:])
         self.outputs = [self._register(each) for each in outputs]
         # Copies let all of them be handed on at once.
@@ -102,7 +102,7 @@ class Recurrence:
         return self._known.setdefault(key, self.carried + self.inputs + len(self._known))
 
     def _register(self, value: Any) -> int:
-        value = value.value if isinstance(value, Term) else value
+        value = value.value if isinstance(value, Tracer) else value
         return self._line(None, float(value)) if isinstance(value, float) else value
 
     def _apply(self, operator: str, *operands: int | float) -> int | float:

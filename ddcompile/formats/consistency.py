@@ -31,7 +31,7 @@ from ddcompile.model.statements import (
     MAX_TABLE_ENTRIES,
     Definition,
     Draw,
-    Formula,
+    FormulaRow,
     Input,
     LinearGaussian,
     Named,
@@ -39,7 +39,7 @@ from ddcompile.model.statements import (
     Parameter,
     Table,
 )
-from ddcompile.model.unrolling import flattened, reach, step_of, unrolled
+from ddcompile.model.unrolling import flattened, markov_order, step_of, unrolled
 
 
 def check_network(network: Network) -> None:
@@ -97,7 +97,7 @@ def _check_loop(network: Network, loop: OpenLoop) -> None:
         require(
             all(step_of(loop, parent) <= step_of(loop, name) <= loop.last for parent in conditional.parents)
         )
-    check_network(unrolled(network, loop.last - loop.first + 1 + reach(network)))
+    check_network(unrolled(network, loop.last - loop.first + 1 + markov_order(network)))
 
 
 def _check_cells(given: Cases | Steps, count: int, network: Network) -> None:
@@ -147,7 +147,7 @@ def _check_parameter(network: Network, parameter: Parameter) -> None:
         require(len(parameter.pseudo_counts) == size and min(parameter.pseudo_counts) > 0)
         require(parameter.domain is None)
         return
-    require(not parameter.pseudo_counts and isinstance(prior, Formula) == (parameter.domain is not None))
+    require(not parameter.pseudo_counts and isinstance(prior, FormulaRow) == (parameter.domain is not None))
     require(len(prior_arguments(parameter)) == size if parameter.simplex else size == 1)
     if not parameter.simplex:
         _check_row(network, prior, parameter.domain.size if parameter.domain else 1)
@@ -166,8 +166,8 @@ def _check_block(block: InlineRows) -> None:
     block.check_names()
 
 
-def _check_row(network: Network, row: Formula | Named, states: int) -> None:
-    if isinstance(row, Formula):
+def _check_row(network: Network, row: FormulaRow | Named, states: int) -> None:
+    if isinstance(row, FormulaRow):
         require(len(row.entries) == states)
     else:
         from ddcompile.families.named import ARGUMENTS

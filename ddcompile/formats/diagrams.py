@@ -11,7 +11,13 @@ import numpy as np
 from ddcompile.errors import Location, ModelError, listing
 from ddcompile.formats.builder import Builder, floats
 from ddcompile.formats.writing import KEEP, check_numeric
-from ddcompile.model.decisions import at_random, decision_order, policy_keys, requisite, utility_table
+from ddcompile.model.decisions import (
+    decision_order,
+    policy_keys,
+    requisite,
+    utility_table,
+    with_uniform_policies,
+)
 from ddcompile.model.expressions import Number, parts
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Decision, Utility
@@ -97,7 +103,7 @@ class Written(NamedTuple):
 def as_written(network: Network, format_name: str) -> Written:
     if not network.decisions and not network.utilities:
         return Written(network, {}, ())
-    chance = replace(at_random(network), utilities=())
+    chance = replace(with_uniform_policies(network), utilities=())
     if network.parameters:
         check_numeric(chance, format_name)
     tables: dict[str, Utility] = {}

@@ -69,7 +69,7 @@ MODEL_RECORDS = {
     "inline": Record(InlineRows, "child parents positions pseudo_counts", shared=True),
     "uncertain": Record(UncertainRows, "inline listed", mappings="listed"),
     "draw": Record(statements.Draw, "parameter order"),
-    "formula": Record(statements.Formula, "entries"),
+    "formula": Record(statements.FormulaRow, "entries"),
     "named": Record(statements.Named, "distribution arguments"),
     "table": Record(statements.Table, "child parents numbers uncertain", mappings="uncertain"),
     "noisy_or": Record(statements.NoisyOr, "child parents strengths leak present"),

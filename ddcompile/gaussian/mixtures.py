@@ -11,7 +11,7 @@ from ddcompile.errors import EvidenceError
 from ddcompile.families.named import Moments
 from ddcompile.gaussian.expectation import Form
 from ddcompile.model.expressions import Expression, evaluate, variables_of
-from ddcompile.model.groups import Group, Groups, row_of
+from ddcompile.model.groups import NormalGroup, NormalGroups, row_of
 from ddcompile.model.network import Network
 from ddcompile.model.readonly import ReadOnlyDict
 from ddcompile.model.regressions import Regression
@@ -80,7 +80,9 @@ def _formulas(network: Network, column: Sequence[Expression], rows: Any, setting
     return found
 
 
-def operands_at(network: Network, group: Group, settings: Settings, forms: Sequence[Form] = ()) -> list[Any]:
+def operands_at(
+    network: Network, group: NormalGroup, settings: Settings, forms: Sequence[Form] = ()
+) -> list[Any]:
     values = settings.values
     with np.errstate(all="ignore"):
         operands = group.operands(
@@ -96,7 +98,7 @@ def operands_at(network: Network, group: Group, settings: Settings, forms: Seque
     return operands
 
 
-def log_likelihood(network: Network, group: Group, settings: Settings, axis: int = -1) -> Any:
+def log_likelihood(network: Network, group: NormalGroup, settings: Settings, axis: int = -1) -> Any:
     """ln of the density of the group's observed values. One that the others determine adds nothing, if it agrees.
 
     The states of the discrete parents that are not known run along `axis`.
@@ -128,7 +130,7 @@ def log_likelihood(network: Network, group: Group, settings: Settings, axis: int
     return total
 
 
-def posterior_moments(groups: Groups, targets: Sequence[str], settings: Settings) -> list[Moments]:
+def posterior_moments(groups: NormalGroups, targets: Sequence[str], settings: Settings) -> list[Moments]:
     """From one sweep back through the elimination, with only the covariances that it needs (Takahashi, 1973)."""
     group = groups.about(targets)
     nodes = group.integral.integrate(operands_at(groups.network, group, settings))
@@ -177,12 +179,14 @@ class _Covariances:
         return known[self._pair(first, second)]
 
 
-def group_about(groups: Groups, forms: Sequence[Form]) -> Group:
+def group_about(groups: NormalGroups, forms: Sequence[Form]) -> NormalGroup:
     names = [[name for name in form if name is not None] for form in forms]
     return groups.about([name for each in names for name in each], names)
 
 
-def joint_moments(groups: Groups, forms: Sequence[Form], settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+def joint_moments(
+    groups: NormalGroups, forms: Sequence[Form], settings: Settings
+) -> tuple[np.ndarray, np.ndarray]:
     """The means of linear combinations of hidden variables (last axis), and a triangular root of their covariance."""
     group = group_about(groups, forms)
     operands = operands_at(groups.network, group, settings, forms)
@@ -201,7 +205,7 @@ def joint_moments(groups: Groups, forms: Sequence[Form], settings: Settings) -> 
 
 def draw(
     network: Network,
-    group: Group,
+    group: NormalGroup,
     settings: Settings,
     count: int,
     random: np.random.Generator,

@@ -15,17 +15,8 @@ from numba.extending import get_cython_function_address
 
 from ddcompile.families.named import COUNTS
 from ddcompile.gradients.graph import ONE, Form, Graph, total
-from ddcompile.model.densities import (
-    complement,
-    log_measurement,
-    log_of,
-    minus,
-    operation,
-    plus,
-    support,
-    times,
-)
-from ddcompile.model.expressions import Expression, Number, Value
+from ddcompile.model.densities import complement, log_measurement, log_of, support
+from ddcompile.model.expressions import Expression, Number, Value, minus, operation, plus, times
 from ddcompile.model.statements import Named
 
 # The range of each argument.

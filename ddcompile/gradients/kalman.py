@@ -9,7 +9,7 @@ from ddcompile.gradients.components import Components
 from ddcompile.gradients.graph import Form, constant
 from ddcompile.model.expressions import Number, variables_of
 from ddcompile.model.groups import row_of
-from ddcompile.model.regressions import Regression, Term
+from ddcompile.model.regressions import Regression, Tracer
 from ddcompile.model.templates import Templates
 
 
@@ -33,7 +33,7 @@ def add_filtered(components: Components, estep: StateSpaceEStep) -> None:
             outputs = (
                 graph.take(np.full(len(steps), node), (2 * place + k) * length + steps) for k in (0, 1)
             )
-            error, variance = (Term(output, graph.apply_to_any) for output in outputs)
+            error, variance = (Tracer(output, graph.apply_to_any) for output in outputs)
             weights = cases.counts[cases.steps.owners[steps]].astype(float)
             graph.add(Regression(error, {}, variance).log_density().value, weights)
 

@@ -23,7 +23,7 @@ from ddcompile.gradients.kalman import add_filtered
 from ddcompile.model.densities import log_entries, log_measurement
 from ddcompile.model.expressions import components_of
 from ddcompile.model.rows import expressions_of
-from ddcompile.model.statements import Formula, Named
+from ddcompile.model.statements import FormulaRow, Named
 from ddcompile.model.templates import Instances, Templates
 from ddcompile.model.variables import Variable
 
@@ -117,8 +117,8 @@ def _log_slots(
         repeats = [(row.span.stop - row.span.start) // child.size for row in rows]
         measured = {name: np.concatenate([row.values[name] for row in rows]) for name in rows[0].values}
         instances = instances.take(np.repeat(np.arange(len(rows)), repeats)).having(measured)
-        if isinstance(rule := rows[0].rule, Formula):
-            yield from _formulas(components, Formula(templates), instances, slots, used[slots])
+        if isinstance(rule := rows[0].rule, FormulaRow):
+            yield from _formulas(components, FormulaRow(templates), instances, slots, used[slots])
         else:
             yield from _named(
                 components, Named(rule.distribution, templates), child, instances, slots, used[slots]
@@ -126,7 +126,7 @@ def _log_slots(
 
 
 def _formulas(
-    components: Components, row: Formula, instances: Instances, slots: np.ndarray, used: np.ndarray
+    components: Components, row: FormulaRow, instances: Instances, slots: np.ndarray, used: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Form]]:
     """`slots` and `used` have axes (instance, state). Where a context saw one state only, it needs that one alone."""
     entries = log_entries(row)

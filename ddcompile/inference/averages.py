@@ -12,7 +12,7 @@ from ddcompile.inference.row_groups import UnlikeRows
 from ddcompile.inference.row_program import Answered, RowProgram
 from ddcompile.inference.rows import Rows, Scores, answer_count
 from ddcompile.lowering.draws import Draws, Values, support_varies
-from ddcompile.model.binding import overflow
+from ddcompile.model.binding import overflow_message
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Row, Table
 from ddcompile.progress import progress
@@ -74,7 +74,7 @@ def score_rows(programs: Programs, rows: Rows, targets: Sequence[str], device: s
 def _check_overflow(impossible: Rows) -> None:
     for name, column in impossible.values.items():
         row = int(np.nan_to_num(np.abs(column)).argmax())
-        if message := overflow({name: column.item(row)}):
+        if message := overflow_message({name: column.item(row)}):
             raise DataError(message, int(impossible.numbered[row]))
 
 

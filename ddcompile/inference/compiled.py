@@ -26,7 +26,7 @@ from ddcompile.lowering.graph import Lowered, lower
 from ddcompile.lowering.noisy_or import chain_noisy_ors
 from ddcompile.lowering.query import Query
 from ddcompile.lowering.structure import coupled, structure, tabled, without_measurements
-from ddcompile.model.binding import needs_binding, unbound
+from ddcompile.model.binding import needs_binding, not_discrete_error
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import Expression, components_of
 from ddcompile.model.network import Network
@@ -294,7 +294,7 @@ def lower_for_all_evidence(
 def lower_uncoupled(network: Network, memory: float) -> Lowered | None:
     """The factor graph that serves all evidence, without planning a circuit. A coupled network has none."""
     if needs_binding(network):
-        raise unbound(network, "this")
+        raise not_discrete_error(network, "this")
     core = chain_noisy_ors(network)
     return None if coupled(core) else lower_for_all_evidence(core, None, Cache(memory))
 

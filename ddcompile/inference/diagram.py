@@ -16,13 +16,13 @@ from ddcompile.lowering.draws import Draws
 from ddcompile.lowering.graph import Lowered, undefined
 from ddcompile.lowering.query import Query
 from ddcompile.lowering.terms import Term, define
-from ddcompile.model.binding import check_answerable
 from ddcompile.model.checks import check_table_size
-from ddcompile.model.decisions import at_random, check_unaffected, policy_keys, requisite
+from ddcompile.model.decisions import check_unaffected, policy_keys, requisite, with_uniform_policies
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import Expression, Number, Value, components_of, substituted, variables_of
 from ddcompile.model.network import Network, reachable
 from ddcompile.model.normals import slopes_of
+from ddcompile.model.requirements import check_answerable
 from ddcompile.model.statements import Utility
 
 # Where a parameter is known through draws, being told it means being told its cell. Fewer cells blur it, and with more
@@ -68,7 +68,9 @@ class InfluenceDiagram:
 
     def _check_policies(self, network: Network) -> None:
         chance = (
-            at_random(network) if len(network.inputs) > len(network.decisions) or network.measured else None
+            with_uniform_policies(network)
+            if len(network.inputs) > len(network.decisions) or network.measured
+            else None
         )
         for name in self.targets if chance else ():
             check_answerable(chance, name, self.given)  # type: ignore[arg-type]

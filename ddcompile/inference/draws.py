@@ -16,8 +16,7 @@ from ddcompile.inference.histograms import BINS_PER_CELL
 from ddcompile.inference.program import QueryProgram
 from ddcompile.lowering.graph import Lowered, Mean, Strategy
 from ddcompile.lowering.query import Query
-from ddcompile.model.densities import plus
-from ddcompile.model.expressions import Component
+from ddcompile.model.expressions import Component, plus
 from ddcompile.model.priors import dirichlet_draws, draw_given, hyperparameters_first, meet_constraints
 from ddcompile.model.statements import Parameter
 from ddcompile.parameters.budget import USE_NUTS

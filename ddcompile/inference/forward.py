@@ -10,7 +10,6 @@ from ddcompile.errors import EvidenceError
 from ddcompile.families import named
 from ddcompile.inference.predictive import row_arguments
 from ddcompile.lowering.draws import Values
-from ddcompile.model.binding import given_to, log_row, uncertain_rows
 from ddcompile.model.checks import parents_first
 from ddcompile.model.expressions import evaluate
 from ddcompile.model.network import Network
@@ -18,10 +17,13 @@ from ddcompile.model.priors import categorical
 from ddcompile.model.rows import (
     component_values,
     expressions_of,
+    invalid_row_message,
     is_distribution,
-    misfit,
+    log_row,
     parameters_of,
+    row_bindings,
     state_positions,
+    uncertain_rows,
 )
 from ddcompile.model.statements import Definition, Draw, Named, Table
 
@@ -95,10 +97,10 @@ def _from_table(
         drawn = _at(draws, used, cases[lines])
         if (
             not isinstance(row, Draw)
-            and not (valid := is_distribution(row, given_to(network, row, drawn, values))).all()
+            and not (valid := is_distribution(row, row_bindings(network, row, drawn, values))).all()
         ):
             first = {name: column.item(int(valid.argmin())) for name, column in values.items()}
-            raise EvidenceError(misfit(row, table.child, first))
+            raise EvidenceError(invalid_row_message(row, table.child, first))
         if measured:
             assert isinstance(row, Named)
             arguments = [

@@ -19,11 +19,11 @@ from ddcompile.inference.sample import checked_count, named_columns, sample_stat
 from ddcompile.lowering.draws import Values
 from ddcompile.lowering.noisy_or import chain_noisy_ors
 from ddcompile.lowering.query import Query
-from ddcompile.model.densities import mean_of, operation, plus
-from ddcompile.model.edits import parameters_used
+from ddcompile.model.densities import mean_of
+from ddcompile.model.dependences import parameters_used
 from ddcompile.model.evidence import Evidence
-from ddcompile.model.expressions import Expression, Is
-from ddcompile.model.groups import Groups
+from ddcompile.model.expressions import Expression, Is, operation, plus
+from ddcompile.model.groups import NormalGroups
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Named, Table
 
@@ -114,7 +114,7 @@ def sample_jointly(
 
 def sample_forward(
     conditioned: Conditioned,
-    groups: Groups,
+    groups: NormalGroups,
     values: Mapping[str, float],
     count: int,
     seed: Seed,

@@ -16,8 +16,7 @@ from ddcompile.gaussian.mixtures import Form, Settings
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.measured import outcomes
 from ddcompile.inference.predictive import Predictive, Terms
-from ddcompile.model.binding import row_at
-from ddcompile.model.edits import parameters_used
+from ddcompile.model.dependences import parameters_used
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import (
     Expression,
@@ -31,15 +30,16 @@ from ddcompile.model.expressions import (
     variables_of,
     walk,
 )
-from ddcompile.model.groups import Group, Groups
+from ddcompile.model.groups import NormalGroup, NormalGroups
 from ddcompile.model.network import Network
+from ddcompile.model.rows import row_at
 from ddcompile.model.statements import Table
 from ddcompile.model.variables import Variable
 
 ROW_FLOATS = 40  # the room that one operand takes as a formula
 
 
-def parameters_in(network: Network, group: Group) -> list[str]:
+def parameters_in(network: Network, group: NormalGroup) -> list[str]:
     used = (parameters_used(network, network.conditionals[name]) for name in group.members)
     return list(dict.fromkeys(itertools.chain.from_iterable(used)))
 
@@ -50,7 +50,7 @@ def known_states(evidence: Evidence, names: Iterable[str]) -> dict[str, int]:
 
 
 def every_setting(
-    evidence: Evidence, group: Group, memory: float, lines: int = 1
+    evidence: Evidence, group: NormalGroup, memory: float, lines: int = 1
 ) -> tuple[tuple[str, ...], Settings]:
     """The group's discrete parents that are not given, and each joint state of them in turn."""
     network, known = evidence.network, known_states(evidence, group.discrete)
@@ -67,7 +67,7 @@ def weighing(network: Network, child: str, parents: tuple[str, ...], logs: np.nd
     return Table(child, parents, np.ones(shape), log_likelihood=logs)
 
 
-def integrated(groups: Groups, evidence: Evidence, memory: float) -> list[Table]:
+def integrated(groups: NormalGroups, evidence: Evidence, memory: float) -> list[Table]:
     """New CPTs for the observed members of each group. The last has the density of all, and the others have none."""
     network = groups.network
     tables: dict[str, Table] = {}
@@ -105,14 +105,14 @@ def with_tables(network: Network, tables: Sequence[Table]) -> Network:
 class Mixtures:
     """`conditioned` is the discrete network that the evidence leaves."""
 
-    def __init__(self, conditioned: Conditioned, groups: Groups, evidence: Evidence) -> None:
+    def __init__(self, conditioned: Conditioned, groups: NormalGroups, evidence: Evidence) -> None:
         self.conditioned = conditioned
         self.groups = groups
         self.evidence = evidence
         self.network = groups.network
 
     def components(
-        self, group: Group, more: Iterable[str] = (), lines: int = 1
+        self, group: NormalGroup, more: Iterable[str] = (), lines: int = 1
     ) -> tuple[np.ndarray, Settings]:
         """The weight of each that is possible. They also tell the states of `more` variables apart."""
         compiled = self.conditioned.compiled

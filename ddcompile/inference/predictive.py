@@ -15,12 +15,11 @@ from ddcompile.families import named
 from ddcompile.inference.estimates import Estimate
 from ddcompile.inference.results import UnknownKeyError
 from ddcompile.lowering.draws import Values
-from ddcompile.model.binding import given_to, uncertain_rows
 from ddcompile.model.densities import log_measurement
 from ddcompile.model.expressions import Number, Value, evaluate
 from ddcompile.model.network import Network
 from ddcompile.model.readonly import ReadOnlyDict
-from ddcompile.model.rows import is_distribution, misfit
+from ddcompile.model.rows import invalid_row_message, is_distribution, row_bindings, uncertain_rows
 from ddcompile.model.statements import Named, Row, Table
 from ddcompile.model.variables import State, Variable
 from ddcompile.render.sheets import Section
@@ -78,7 +77,7 @@ def row_arguments(
     network: Network, row: Row, draws: Values, values: Mapping[str, np.ndarray]
 ) -> list[np.ndarray]:
     assert isinstance(row, Named)
-    given = given_to(network, row, draws, values)
+    given = row_bindings(network, row, draws, values)
     return [evaluate(argument, {}, given, finite=False) for argument in row.arguments]
 
 
@@ -112,8 +111,8 @@ def mixture_terms(
     for row, lines in uncertain_rows(table, np.where(weights > 0, positions, -1)):
         assert isinstance(row, Named)
         drawn = {name: each[lines] for name, each in draws.items()}
-        if not is_distribution(row, given_to(network, row, drawn, measurements)).all():
-            raise EvidenceError(misfit(row, table.child, read))
+        if not is_distribution(row, row_bindings(network, row, drawn, measurements)).all():
+            raise EvidenceError(invalid_row_message(row, table.child, read))
         arguments = np.broadcast_arrays(*map(np.atleast_1d, row_arguments(network, row, drawn, measurements)))
         parents = [network.variables[name] for name in table.parents]
         states = zip(parents, np.unravel_index(positions[lines], table.numbers.shape), strict=False)

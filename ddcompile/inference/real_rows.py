@@ -12,7 +12,7 @@ from ddcompile.errors import DataError
 from ddcompile.inference.batch import score_each
 from ddcompile.inference.row_groups import LINES, RowGroups
 from ddcompile.inference.rows import Rows, Scores
-from ddcompile.model.binding import overflow
+from ddcompile.model.binding import overflow_message
 from ddcompile.model.network import Network
 from ddcompile.progress import progress
 
@@ -55,7 +55,7 @@ def score_reals(
                     lines[0, span] = block.values[name]
             advance(block.size)
     for row in np.flatnonzero(impossible := log_evidence == -np.inf)[:1].tolist():
-        if message := overflow(rows.findings(network, row)):
+        if message := overflow_message(rows.findings(network, row)):
             raise DataError(message, int(rows.numbered[row]))
     answers[..., impossible] = np.nan
     return Scores(log_evidence, answers.reshape(-1, rows.size))

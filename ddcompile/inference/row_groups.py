@@ -14,7 +14,7 @@ from ddcompile.gaussian import mixtures
 from ddcompile.inference.normals import parameters_in
 from ddcompile.inference.rows import Rows
 from ddcompile.lowering.draws import Draws
-from ddcompile.model.groups import Group, Groups
+from ddcompile.model.groups import NormalGroup, NormalGroups
 from ddcompile.model.network import Network
 
 LINES = 2**13  # in each array: enough to repay a call of NumPy, and few enough to stay in the cache
@@ -28,7 +28,7 @@ class UnlikeRows(Exception):
         self.halves = np.flatnonzero(given), np.flatnonzero(~given)
 
 
-class RowMixtures(Groups):
+class RowMixtures(NormalGroups):
     """The last member of each joined group is its *carrier*, which stands for the CPTs of all, the `absorbed`."""
 
     def __init__(
@@ -39,22 +39,22 @@ class RowMixtures(Groups):
         self.carriers = {group.members[-1]: group for group in self.joined}
         self.absorbed = {name for group in self.joined for name in group.members}
 
-    def uncertain(self, group: Group) -> bool:
+    def uncertain(self, group: NormalGroup) -> bool:
         return bool(parameters_in(self.network, group))
 
-    def _draws(self, group: Group) -> int:
+    def _draws(self, group: NormalGroup) -> int:
         return len(self.draws) if self.draws and self.uncertain(group) else 1
 
-    def _shape(self, group: Group) -> tuple[int, int]:
+    def _shape(self, group: NormalGroup) -> tuple[int, int]:
         return self._draws(group), math.prod(self.network.variables[name].size for name in self.free(group))
 
-    def block_rows(self, group: Group) -> int:
+    def block_rows(self, group: NormalGroup) -> int:
         """How many rows are worked on together."""
         lines = min(LINES, BLOCK_FLOATS // group.integral.floats) // math.prod(self._shape(group))
         return max(lines // WIDTH, 1) * WIDTH
 
     @contextlib.contextmanager
-    def _settings(self, group: Group, rows: Rows) -> Iterator[mixtures.Settings]:
+    def _settings(self, group: NormalGroup, rows: Rows) -> Iterator[mixtures.Settings]:
         """A fault within is laid at its first row."""
         free, (draws, count) = self.free(group), self._shape(group)
         states = {name: rows.column(name) for name in group.discrete}
@@ -67,7 +67,7 @@ class RowMixtures(Groups):
             marked = np.broadcast_to(misfit.marked, (draws, count, rows.size)).any(axis=(0, 1))
             raise DataError(str(misfit), int(rows.numbered[marked].min())) from None
 
-    def log_likelihood(self, group: Group, rows: Rows) -> np.ndarray:
+    def log_likelihood(self, group: NormalGroup, rows: Rows) -> np.ndarray:
         with self._settings(group, rows) as settings:
             logs = mixtures.log_likelihood(self.network, group, settings, axis=-2)
         return np.broadcast_to(logs, (*self._shape(group), rows.size))
@@ -75,7 +75,9 @@ class RowMixtures(Groups):
     def log_table(self, carrier: str, rows: Rows) -> np.ndarray:
         return self.log_likelihood(self.carriers[carrier], rows).reshape(-1, rows.size).copy()
 
-    def posterior_moments(self, group: Group, names: Sequence[str], rows: Rows) -> dict[str, np.ndarray]:
+    def posterior_moments(
+        self, group: NormalGroup, names: Sequence[str], rows: Rows
+    ) -> dict[str, np.ndarray]:
         """Of the components of some hidden members, with axes (draw, state, mean or variance, row)."""
         with self._settings(group, rows) as settings:
             moments = mixtures.posterior_moments(self, names, settings)

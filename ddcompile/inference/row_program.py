@@ -26,10 +26,11 @@ from ddcompile.inference.rows import Rows
 from ddcompile.lowering.draws import Draws
 from ddcompile.lowering.graph import Lowered
 from ddcompile.lowering.structure import reading_measurements
-from ddcompile.model.binding import log_row
 from ddcompile.model.cases import require_inputs
-from ddcompile.model.edits import parameters_used, pruned
+from ddcompile.model.dependences import parameters_used
+from ddcompile.model.edits import pruned
 from ddcompile.model.network import Network
+from ddcompile.model.rows import log_row
 from ddcompile.model.statements import Table
 from ddcompile.numerics import LEAST_LOG, logarithm
 

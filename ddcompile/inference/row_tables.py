@@ -12,10 +12,9 @@ import numpy as np
 from ddcompile.errors import DataError
 from ddcompile.inference.rows import Rows
 from ddcompile.lowering.draws import Draws, Values
-from ddcompile.model.binding import given_to, uncertain_rows
-from ddcompile.model.edits import parameters_used
+from ddcompile.model.dependences import parameters_used
 from ddcompile.model.network import Network
-from ddcompile.model.rows import is_distribution, misfit
+from ddcompile.model.rows import invalid_row_message, is_distribution, row_bindings, uncertain_rows
 from ddcompile.model.statements import Draw, Named, Row, Table
 from ddcompile.numerics import logarithm
 
@@ -83,7 +82,11 @@ class RowTables(NamedTuple):
         if isinstance(row, Named) and child in values:
             row = replace(row, at=0.0)  # It needs a density, at whatever value.
         first = {name: drawn[:CHECKED_DRAWS] for name, drawn in draws.items()}
-        valid = np.atleast_2d(is_distribution(row, given_to(self.network, row, first, values))).all(axis=0)
+        valid = np.atleast_2d(is_distribution(row, row_bindings(self.network, row, first, values))).all(
+            axis=0
+        )
         if not valid.all():
             at = int(valid.argmin())
-            raise DataError(misfit(row, child, {n: v.item(at) for n, v in values.items()}), int(numbers[at]))
+            raise DataError(
+                invalid_row_message(row, child, {n: v.item(at) for n, v in values.items()}), int(numbers[at])
+            )

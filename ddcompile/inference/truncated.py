@@ -10,7 +10,7 @@ from scipy import special
 
 from ddcompile.families.named import Moments
 from ddcompile.inference.predictive import Terms
-from ddcompile.model.densities import LOG_ROOT_TAU
+from ddcompile.numerics import LOG_ROOT_TAU
 
 # The double exponential rule on (0, 1), which keeps about ten digits despite a tail or a step at either end.
 _TIMES = np.linspace(-3, 3, 73)

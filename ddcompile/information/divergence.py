@@ -10,7 +10,7 @@ from ddcompile.information.distribution import JointDistribution, carried
 from ddcompile.information.matching import AlignedGraph, match
 from ddcompile.lowering.noisy_or import link_names
 from ddcompile.lowering.terms import Term
-from ddcompile.model.edits import parameters_used
+from ddcompile.model.dependences import parameters_used
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Conditional, NoisyOr
 

@@ -20,7 +20,7 @@ from ddcompile.inference.parameters import prior_means
 from ddcompile.information.distribution import JointDistribution
 from ddcompile.information.moments import expected_statistics
 from ddcompile.information.structure import Structure
-from ddcompile.model.edits import parameters_used
+from ddcompile.model.dependences import parameters_used
 from ddcompile.model.expressions import evaluate
 from ddcompile.model.network import Network
 from ddcompile.model.readonly import frozen

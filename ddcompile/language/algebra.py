@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,9 +16,7 @@ from ddcompile.language.source import LimitError
 from ddcompile.model import densities
 from ddcompile.model.expressions import (
     ASSOCIATIVE,
-    COMPARISONS,
     TESTS,
-    Component,
     Expression,
     Is,
     Number,
@@ -28,12 +26,10 @@ from ddcompile.model.expressions import (
     apply,
     evaluate,
     variables_of,
-    walk,
 )
 from ddcompile.model.variables import Variable
 
 NEUTRAL = {"+": 0.0, "*": 1.0, "and": 1.0, "or": 0.0}
-_PARTIAL = frozenset({"/", "^", "log", "exp"})
 
 
 def undefined(operator: str, operands: Sequence[float], where: Location | None, when: str = "") -> ModelError:
@@ -136,16 +132,3 @@ def is_test(expression: Expression, variables: Mapping[str, Variable]) -> bool:
         case Operation(operator):
             return operator in TESTS
     return False
-
-
-def can_be_undefined(expression: Expression) -> bool:
-    return any(isinstance(part, Operation) and part.operator in _PARTIAL for part in walk(expression))
-
-
-def uncompared_components(expression: Expression) -> Iterator[str]:
-    """The components that stand outside every comparison."""
-    if isinstance(expression, Component):
-        yield expression.name
-    elif isinstance(expression, Operation) and expression.operator not in COMPARISONS:
-        for operand in expression.operands:
-            yield from uncompared_components(operand)

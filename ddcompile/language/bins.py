@@ -12,7 +12,7 @@ from ddcompile.language.resolver import Resolver
 from ddcompile.language.rows import keywords
 from ddcompile.language.source import STATES, LimitError
 from ddcompile.model.bins import bin_states, edge_text
-from ddcompile.model.expressions import tidy
+from ddcompile.model.expressions import round_off
 from ddcompile.model.variables import MAX_STATES
 
 
@@ -52,4 +52,4 @@ def _edge(resolver: Resolver, node: syntax.Node) -> float:
             return -_edge(resolver, operand)
         case syntax.Literal():
             return resolver.constant(node, "an edge")
-    return float(tidy(np.asarray(resolver.constant(node, "an edge"))))  # 3 * 0.1 is the edge 0.3.
+    return float(round_off(np.asarray(resolver.constant(node, "an edge"))))  # 3 * 0.1 is the edge 0.3.

@@ -20,7 +20,7 @@ from ddcompile.model.expressions import Component, Expression, Number, Operation
 from ddcompile.model.inline import InlineRows, inline_parameter
 from ddcompile.model.presence import present_state
 from ddcompile.model.rows import expressions_of
-from ddcompile.model.statements import Draw, Formula, Named, NoisyOr, Row, Table
+from ddcompile.model.statements import Draw, FormulaRow, Named, NoisyOr, Row, Table
 from ddcompile.model.variables import State, Variable
 
 
@@ -113,16 +113,16 @@ class Conditionals:
             self.names.add_parameter(parameter, prior.at)
         return Draw(parameter.name, tuple(range(child.size)))
 
-    def _formulas(self) -> list[tuple[Formula | Named, int]]:
+    def _formulas(self) -> list[tuple[FormulaRow | Named, int]]:
         drafts = self._drafts.values()
         return [
             (row, at)
             for draft in drafts
             for row, at, _ in draft.uncertain
-            if isinstance(row, Formula | Named)
+            if isinstance(row, FormulaRow | Named)
         ]
 
-    def _priors(self) -> list[tuple[Formula | Named, int]]:
+    def _priors(self) -> list[tuple[FormulaRow | Named, int]]:
         return [(each.prior, 0) for each in self.names.parameters.listed.values() if each.prior is not None]
 
     def size_parameters(self) -> None:
@@ -147,7 +147,7 @@ class Conditionals:
         draws: dict[Row, Draw | None] = {}
         for row, at in self._formulas():
             if row not in draws:
-                draws[row] = _as_draw(row, self.names) if isinstance(row, Formula) else None
+                draws[row] = _as_draw(row, self.names) if isinstance(row, FormulaRow) else None
                 if draws[row] is None:
                     prober.check_row(row, self.names.source.locate(at), density=row in self._densities)
         checked: set[Expression] = set()
@@ -186,7 +186,7 @@ def _with_rows(table: Table, block: InlineRows | None, rows: Mapping[int, Row]) 
     return block.table(table.numbers, rows, table.where) if block else replace(table, uncertain=rows)
 
 
-def _as_draw(row: Formula, names: Names) -> Draw | None:
+def _as_draw(row: FormulaRow, names: Names) -> Draw | None:
     """The row as a draw, if it is one parameter's components in some order, or `x` and `1 - x`."""
     owners = set()
     order = []

@@ -9,7 +9,7 @@ import numpy as np
 
 from ddcompile.errors import ModelError
 from ddcompile.language import syntax
-from ddcompile.language.algebra import is_test, uncompared_components
+from ddcompile.language.algebra import is_test
 from ddcompile.language.bins import resolve_bins
 from ddcompile.language.loops import Scoped
 from ddcompile.language.names import TRUTHS, Names, Undecided
@@ -27,6 +27,7 @@ from ddcompile.model.expressions import (
     Value,
     evaluate,
     substituted,
+    uncompared_components,
     variables_of,
     walk,
 )

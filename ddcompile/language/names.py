@@ -13,7 +13,7 @@ from ddcompile.language.syntax import Let, Node
 from ddcompile.model.expressions import Expression
 from ddcompile.model.loop import OpenLoop, Series
 from ddcompile.model.network import Network
-from ddcompile.model.parameters import Components, Parameters
+from ddcompile.model.parameters import ComponentIndex, Parameters
 from ddcompile.model.statements import Named, Parameter
 from ddcompile.model.variables import State, Variable
 
@@ -103,7 +103,7 @@ class Names:
         )
 
     @cached_property
-    def components(self) -> Components:
+    def components(self) -> ComponentIndex:
         return self.parameters.components
 
     def parents_of(self, name: str) -> tuple[str, ...]:

@@ -28,7 +28,7 @@ from ddcompile.model.expressions import (
 from ddcompile.model.loop import Series
 from ddcompile.model.network import Network
 from ddcompile.model.presence import present_state
-from ddcompile.model.statements import Formula, Named, Parameter
+from ddcompile.model.statements import FormulaRow, Named, Parameter
 from ddcompile.model.variables import State, Variable
 
 _INDEXED = re.compile(r"(\w+)(?:\[(?:0|-?[1-9][0-9]{0,14})(?:,(?:0|-?[1-9][0-9]{0,14}))*\])+")
@@ -99,7 +99,7 @@ class Printer:
             for names in (network.variables, network.parameters, network.components, network.formulas)
         )
 
-    def row(self, row: Formula | Named, child: Variable) -> str:
+    def row(self, row: FormulaRow | Named, child: Variable) -> str:
         if isinstance(row, Named):
             return self._call(row.distribution, row.arguments)
         entries = row.entries
@@ -121,7 +121,7 @@ class Printer:
     def prior(self, parameter: Parameter, function: str = "dirichlet", extra: Sequence[str] = ()) -> str:
         """`function` and the `extra` arguments are for a Dirichlet."""
         prior = parameter.prior
-        if isinstance(prior, Formula):
+        if isinstance(prior, FormulaRow):
             assert parameter.domain is not None
             even = isinstance(prior.entries[0], Number) and len(set(prior.entries)) == 1
             return "uniform" if even else self.row(prior, parameter.domain)

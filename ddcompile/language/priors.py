@@ -23,7 +23,7 @@ from ddcompile.language.rows import (
 from ddcompile.language.tables import constant_row
 from ddcompile.model.expressions import Number, components_of
 from ddcompile.model.rows import expressions_of
-from ddcompile.model.statements import Draw, Formula, Parameter
+from ddcompile.model.statements import Draw, FormulaRow, Parameter
 from ddcompile.model.variables import Variable
 
 _PRIORS = ("dirichlet", *sorted(ARGUMENTS.keys() - COUNTS))
@@ -100,7 +100,7 @@ def _with_prior(resolver: Resolver, parameter: Parameter, node: syntax.Node) -> 
     return parameter
 
 
-def _discrete_prior(resolver: Resolver, node: syntax.Node, domain: Variable) -> Formula:
+def _discrete_prior(resolver: Resolver, node: syntax.Node, domain: Variable) -> FormulaRow:
     source = resolver.names.source
     row = resolve_row(resolver, node, domain)
     if isinstance(row, WrittenPrior):
@@ -110,7 +110,7 @@ def _discrete_prior(resolver: Resolver, node: syntax.Node, domain: Variable) -> 
         for expression in expressions_of(row):
             check_prior_argument(resolver, expression, node.at)
         if not components_of(*expressions_of(row)):
-            return Formula(tuple(map(Number, constant_row(resolver, row, domain, node.at).tolist())))
+            return FormulaRow(tuple(map(Number, constant_row(resolver, row, domain, node.at).tolist())))
     if (entries := entries_of(resolver, row, domain)) is None:
         message = (
             "a named distribution on a discrete parameter takes constants; "
@@ -118,4 +118,4 @@ def _discrete_prior(resolver: Resolver, node: syntax.Node, domain: Variable) -> 
             "truncated Poisson: softmax(k * log(rate) - sum(log(j) for j in 1..k) for k in 0..99)"
         )
         raise source.error(message, node.at)
-    return Formula(entries)
+    return FormulaRow(entries)

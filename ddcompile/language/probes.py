@@ -14,7 +14,7 @@ import numpy as np
 
 from ddcompile.model.densities import support
 from ddcompile.model.expressions import Expression, Number, Operation, evaluate, walk
-from ddcompile.model.statements import Formula, Named, Parameter
+from ddcompile.model.statements import FormulaRow, Named, Parameter
 from ddcompile.model.variables import Variable
 
 Probe = Mapping[str, np.ndarray]
@@ -64,7 +64,7 @@ def spread(parameters: Sequence[Parameter]) -> dict[str, np.ndarray]:
         if parameter.simplex:
             named = zip(parameter.components, _on_simplex(points, parameter), strict=True)
             probe.update((name, values) for name, values in named if name is not None)
-        elif isinstance(parameter.prior, Formula):
+        elif isinstance(parameter.prior, FormulaRow):
             values = np.sort(parameter.values[[entry != Number(0.0) for entry in parameter.prior.entries]])
             probe[parameter.name] = values[np.minimum(points[0] * len(values), len(values) - 1).astype(int)]
         else:

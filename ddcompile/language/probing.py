@@ -11,7 +11,7 @@ import numpy as np
 
 from ddcompile.errors import Location, ModelError
 from ddcompile.families.named import ARGUMENTS, valid
-from ddcompile.language.algebra import blame, can_be_undefined, uncompared_components
+from ddcompile.language.algebra import blame
 from ddcompile.language.names import Names, describe
 from ddcompile.language.probes import POINTS, Probe, moderate, range_of, settings, spread
 from ddcompile.language.refuting import refuted
@@ -22,16 +22,18 @@ from ddcompile.model.expressions import (
     Number,
     Operation,
     Value,
+    can_be_undefined,
     components_of,
     evaluate,
     parts,
+    uncompared_components,
     variables_of,
     walk,
 )
 from ddcompile.model.network import reachable
 from ddcompile.model.priors import general_priors, ranges
 from ddcompile.model.rows import expressions_of
-from ddcompile.model.statements import Constraint, Formula, Named, Parameter
+from ddcompile.model.statements import Constraint, FormulaRow, Named, Parameter
 
 _TOLERANCE = 1e-8
 _HALVINGS = 20
@@ -116,7 +118,7 @@ class Prober:
             for point in np.flatnonzero(undefined & self._judged([expression], probe))[:1]:
                 raise blame(expression, variables, {name: row[point] for name, row in probe.items()}, "")
 
-    def check_row(self, row: Formula | Named, where: Location | None, density: bool = False) -> None:
+    def check_row(self, row: FormulaRow | Named, where: Location | None, density: bool = False) -> None:
         """A row that reads measurements is checked against the data, unless no measurement could suit it."""
         expressions = expressions_of(row)
         slots: dict[str, int] = {}
@@ -132,7 +134,7 @@ class Prober:
         # Only a parameter with an open range can overpower any measurement.
         closed = [bool(variables_of(each)) and not self._unbounded([each]) for each in expressions]
         if any(closed):
-            if isinstance(row, Formula) or row.distribution == "uniform":
+            if isinstance(row, FormulaRow) or row.distribution == "uniform":
                 return
             arguments = (
                 Number(1.0) if skip else each for each, skip in zip(expressions, closed, strict=True)
@@ -173,9 +175,9 @@ class Prober:
         )
 
     def _check_row_at(
-        self, row: Formula | Named, setting: Probe, where: Location | None, density: bool
+        self, row: FormulaRow | Named, setting: Probe, where: Location | None, density: bool
     ) -> None:
-        if isinstance(row, Formula):
+        if isinstance(row, FormulaRow):
             values, probe = self.check_probabilities(row.entries, "an entry of this row", where, setting)
             sums = values.sum(axis=0)
             for point in np.flatnonzero(np.abs(sums - 1) > _TOLERANCE)[-1:]:

@@ -27,7 +27,7 @@ from ddcompile.language.source import Source
 from ddcompile.language.tables import factor_weights, parameter_in
 from ddcompile.language.values import can_hold, check_defined
 from ddcompile.model.checks import parents_first
-from ddcompile.model.edits import parameters_used
+from ddcompile.model.dependences import parameters_used
 from ddcompile.model.expressions import Expression, Number, components_of, variables_of
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Conditional, Constraint, Definition, Factor, Feature, Input

@@ -23,7 +23,7 @@ from ddcompile.model.expressions import (
     Number,
     Value,
     components_of,
-    tidy,
+    round_off,
     variables_of,
 )
 from ddcompile.model.statements import entry_name
@@ -177,7 +177,7 @@ class Resolver:
         """A state's position. Unlike a measurement, a number in a model is never rounded to a state."""
         position = variable.matcher.find(value)
         if position is None and isinstance(value, float):
-            position = variable.matcher.find(float(tidy(np.asarray(value))))
+            position = variable.matcher.find(float(round_off(np.asarray(value))))
         if position is not None:
             return position
         if variable.measured:
@@ -209,7 +209,7 @@ class Resolver:
             self.choose_parents([index], node.at)
             self._pick((*variables_of(index), *components_of(index))[0], node.at)
         value = index.value
-        return str(_plain(value if value.is_integer() else float(tidy(np.asarray(value)))))
+        return str(_plain(value if value.is_integer() else float(round_off(np.asarray(value)))))
 
     def _pick(self, name: str, at: int) -> NoReturn:
         """Asks for each state in turn of what an index depends on."""

@@ -20,7 +20,7 @@ from ddcompile.language.syntax import Call, Node, Reference
 from ddcompile.model.checks import rescale_rows
 from ddcompile.model.expressions import Component, Expression, Number, variables_of
 from ddcompile.model.presence import present_state
-from ddcompile.model.statements import MAX_RESOLUTION, Draw, Formula, Named, Row
+from ddcompile.model.statements import MAX_RESOLUTION, Draw, FormulaRow, Named, Row
 from ddcompile.model.variables import Variable
 
 UNIFORM = Named("uniform", ())
@@ -86,7 +86,7 @@ def resolve_row(resolver: Resolver, node: Node, child: Variable) -> Row | Writte
             _check_values(resolver, node, child, whole=name in COUNTS)
             return resolve_named(resolver, node)
     if is_list(node):
-        return Formula(list_entries(resolver, node, child))
+        return FormulaRow(list_entries(resolver, node, child))
     raise resolver.names.source.error(_not_a_row(node), node.at)
 
 
@@ -146,7 +146,7 @@ def _check_states(resolver: Resolver, child: Variable, at: int) -> None:
         raise resolver.names.source.error(message, at)
 
 
-def _bernoulli(resolver: Resolver, call: Call, child: Variable) -> Formula | Named:
+def _bernoulli(resolver: Resolver, call: Call, child: Variable) -> FormulaRow | Named:
     chance = resolver.expression(*bind(resolver, call, ("p",)))
     if child.measured:
         _check_values(resolver, call, child, whole=True)
@@ -155,7 +155,7 @@ def _bernoulli(resolver: Resolver, call: Call, child: Variable) -> Formula | Nam
         message = f"bernoulli needs two states, and {child.name} has {listing(child.states)}"
         raise resolver.names.source.error(message, call.at)
     entries = complement(chance, resolver.names.source.locate(call.at)), chance
-    return Formula(entries if present_state(child) else entries[::-1])
+    return FormulaRow(entries if present_state(child) else entries[::-1])
 
 
 def _either(
@@ -165,7 +165,7 @@ def _either(
     test: Expression,
     then: Row | WrittenPrior,
     otherwise: Row | WrittenPrior,
-) -> Formula | Named:
+) -> FormulaRow | Named:
     """One of two rows, by a test on parameters or measurements, which moves into their entries or arguments."""
     where = resolver.names.source.locate(at)
 
@@ -174,7 +174,7 @@ def _either(
 
     left, right = (_rescaled(entries_of(resolver, row, child), where) for row in (then, otherwise))
     if left and right:
-        return Formula(merged(left, right))
+        return FormulaRow(merged(left, right))
     match then, otherwise:
         case Named(name, first), Named(other, second) if name == other and not (left or right):
             return Named(name, merged(first, second))
@@ -202,7 +202,7 @@ def entries_of(resolver: Resolver, row: Row | WrittenPrior, child: Variable) -> 
         return (Number(1 / child.size),) * child.size
     if isinstance(row, Draw):
         return tuple(Component(str(name)) for name in resolver.names.parameters[row.parameter].components)
-    return row.entries if isinstance(row, Formula) else None
+    return row.entries if isinstance(row, FormulaRow) else None
 
 
 def list_entries(resolver: Resolver, node: Node, child: Variable) -> tuple[Expression, ...]:

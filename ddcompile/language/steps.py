@@ -19,7 +19,7 @@ from ddcompile.language.syntax import Apply, Node, Reference
 from ddcompile.model.expressions import variables_of
 from ddcompile.model.loop import OpenLoop, Series
 from ddcompile.model.network import Network
-from ddcompile.model.unrolling import held_to, reach, step_of
+from ddcompile.model.unrolling import markov_order, step_of, with_last_step
 
 MOST_STEPS_READ = 1000  # before the slice repeats
 _HOLE = "\1"  # in the place of the step, while a name is spelt
@@ -209,7 +209,7 @@ def with_loop(network: Network, names: Names, start: int) -> Network | None:
     formulas = (each for each in loop.formulas if each.at(loop.last) in network.formulas)
     network = replace(network, loop=replace(loop, formulas=tuple(formulas)))
     _check_links(network, names)
-    lags = reach(network)
+    lags = markov_order(network)
     needed = start
     for series in loop.series:
         for parent, step in filter(None, map(loop.spelt, network.parents(series.at(loop.last)))):
@@ -232,7 +232,7 @@ def with_loop(network: Network, names: Names, start: int) -> Network | None:
             None, map(loop.spelt, variables_of(network.formulas[series.at(loop.last)]))
         ):
             needed = max(needed, parent.first + loop.last - step)
-    return held_to(network, needed) if needed < loop.last else None
+    return with_last_step(network, needed) if needed < loop.last else None
 
 
 def _check_links(network: Network, names: Names) -> None:

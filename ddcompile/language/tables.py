@@ -31,7 +31,7 @@ from ddcompile.model.expressions import (
     variables_of,
 )
 from ddcompile.model.rows import expressions_of
-from ddcompile.model.statements import Formula, Named, Row
+from ddcompile.model.statements import FormulaRow, Named, Row
 from ddcompile.model.variables import Variable
 
 
@@ -224,8 +224,8 @@ def _fill(
     try:
         inside = grid.inside(chosen)
         row = resolve_row(inside, node, child)
-        expressions = expressions_of(row) if isinstance(row, Formula | Named) else ()
-        uncertain = not isinstance(row, Formula | Named) or child.measured or grid.is_open(expressions)
+        expressions = expressions_of(row) if isinstance(row, FormulaRow | Named) else ()
+        uncertain = not isinstance(row, FormulaRow | Named) or child.measured or grid.is_open(expressions)
         if uncertain:
             inside.choose_parents(expressions, node.at)
     except Undecided as undecided:
@@ -234,7 +234,7 @@ def _fill(
         if uncertain:
             draft.uncertain.append((row, node.at, configurations))
         else:
-            assert isinstance(row, Formula | Named)
+            assert isinstance(row, FormulaRow | Named)
             draft.numbers[configurations] = _numbers(grid, row, child, node.at, configurations)
         return
     for position, part in grid.split(parent, configurations):
@@ -242,7 +242,7 @@ def _fill(
 
 
 def _numbers(
-    grid: _Grid, row: Formula | Named, child: Variable, at: int, configurations: np.ndarray
+    grid: _Grid, row: FormulaRow | Named, child: Variable, at: int, configurations: np.ndarray
 ) -> np.ndarray:
     values = grid.evaluate(expressions_of(row), configurations)
     if row is UNIFORM:
@@ -263,7 +263,7 @@ def _numbers(
     return rescale_rows(values, computed_row)
 
 
-def constant_row(resolver: Resolver, row: Formula | Named, child: Variable, at: int) -> np.ndarray:
+def constant_row(resolver: Resolver, row: FormulaRow | Named, child: Variable, at: int) -> np.ndarray:
     """The probabilities of a row that mentions nothing."""
     return _numbers(_Grid(resolver, (), [child], at), row, child, at, np.zeros(1, int))[0]
 

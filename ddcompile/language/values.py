@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ddcompile.language.algebra import blame, can_be_undefined, undefined
+from ddcompile.language.algebra import blame, undefined
 from ddcompile.language.names import describe
 from ddcompile.language.source import LimitError
 from ddcompile.model.expressions import (
@@ -25,9 +25,10 @@ from ddcompile.model.expressions import (
     Same,
     Value,
     apply,
+    can_be_undefined,
     components_of,
     evaluate,
-    tidy,
+    round_off,
     variables_of,
     walk,
 )
@@ -41,7 +42,7 @@ _BOTH = np.array([0.0, 1.0])
 
 def states_of(expression: Expression, variables: Mapping[str, Variable]) -> tuple[State, ...]:
     """A numeric definition's states, ascending, with whole numbers as ints."""
-    values = np.unique(tidy(possible_values(expression, variables)))
+    values = np.unique(round_off(possible_values(expression, variables)))
     return tuple([int(value) if value.is_integer() else value for value in values.tolist()])
 
 
@@ -163,7 +164,7 @@ class _ValueSearch:
         if len(values) and np.isnan(values[-1]):
             self.maybe_undefined, values = True, values[:-1]
         # Each value keeps all its digits: rounding part-way would make 1/3 + 1/3 differ from 2/3.
-        values = values[np.unique(tidy(values), return_index=True)[1]]
+        values = values[np.unique(round_off(values), return_index=True)[1]]
         if len(values) > MAX_STATES:
             raise _TooMany(f"this passes the limit of {MAX_STATES:,} different values", operation.where)
         return values

@@ -22,13 +22,15 @@ from ddcompile.inference.row_program import Answered, RowProgram, affordable_dra
 from ddcompile.inference.rows import Rows
 from ddcompile.learning.result import BYTES_PER_DRAWN, Result
 from ddcompile.lowering.draws import Draws
-from ddcompile.model.binding import at_inputs, check_answerable, check_findings, needs_binding
+from ddcompile.model.binding import at_inputs, needs_binding
 from ddcompile.model.cases import Cases
 from ddcompile.model.cuts import discretised
-from ddcompile.model.edits import parameters_used, pruned, with_test
+from ddcompile.model.dependences import parameters_used
+from ddcompile.model.edits import pruned, with_test
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import Expression, components_of, variables_of
 from ddcompile.model.network import Network
+from ddcompile.model.requirements import check_answerable, check_findings
 from ddcompile.model.rows import parameters_of
 from ddcompile.model.statements import Definition
 from ddcompile.model.unrolling import unrolled

@@ -10,7 +10,7 @@ import numpy as np
 from ddcompile.data.space import ParameterSpace
 from ddcompile.inference.estimates import Estimate, OnGrid, dirichlet_marginal
 from ddcompile.learning.result import Result
-from ddcompile.model.readonly import computed
+from ddcompile.model.readonly import computed_mapping
 
 
 class GridBelief(NamedTuple):
@@ -63,7 +63,7 @@ class Independent(Result):
         return iter(self.by_name().values())
 
     def by_name(self) -> Mapping[str, Estimate]:
-        return computed(self.space.network.components, self._estimate)
+        return computed_mapping(self.space.network.components, self._estimate)
 
     def _estimate(self, label: str) -> Estimate:
         name, position = self.space.network.components[label]

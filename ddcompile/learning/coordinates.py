@@ -24,8 +24,20 @@ from ddcompile.gradients.assembly import reading_tape
 from ddcompile.gradients.components import Components
 from ddcompile.gradients.graph import ONE, ZERO, Form, Graph, scaled, total
 from ddcompile.gradients.tape import Tape, evaluate
-from ddcompile.model.densities import complement, log_of, minus, operation, plus, support, times
-from ddcompile.model.expressions import Component, Expression, Number, Operation, Value, components_of, parts
+from ddcompile.model.densities import complement, log_of, support
+from ddcompile.model.expressions import (
+    Component,
+    Expression,
+    Number,
+    Operation,
+    Value,
+    components_of,
+    minus,
+    operation,
+    parts,
+    plus,
+    times,
+)
 from ddcompile.model.priors import hyperparameters_first, prior_arguments
 from ddcompile.model.rows import parameters_of
 from ddcompile.model.statements import Named, Parameter

@@ -14,10 +14,10 @@ from ddcompile.inference.estimates import Estimate, Point, Sampled
 from ddcompile.inference.expectation import Event, event_test
 from ddcompile.learning import answers
 from ddcompile.learning.result import Learnt
-from ddcompile.model.edits import intervene
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import variables_of
 from ddcompile.model.independence import hidden_confounders
+from ddcompile.model.interventions import intervene
 from ddcompile.model.network import Network
 
 Intervention = Mapping[Any, Any]

@@ -17,9 +17,9 @@ from ddcompile.inference.parameters import estimates, means_of
 from ddcompile.learning.beliefs import Independent
 from ddcompile.learning.moves import non_conjugate
 from ddcompile.learning.result import Result
-from ddcompile.model.edits import with_parameters
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.network import Network
+from ddcompile.model.table_priors import with_parameters
 from ddcompile.parameters.cases import DataLikelihood
 from ddcompile.parameters.counts import log_rising
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ddcompile.model.edits import parameters_used, table_with
+from ddcompile.model.dependences import parameters_used
+from ddcompile.model.edits import table_with
 from ddcompile.model.expressions import Component, Expression, Number, evaluate, substituted
 from ddcompile.model.network import Network
 from ddcompile.model.parameters import Parameters

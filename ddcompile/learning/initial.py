@@ -14,7 +14,7 @@ from ddcompile.model.expressions import Component, Expression, Operation, compon
 from ddcompile.model.priors import prior_arguments, prior_draws
 from ddcompile.model.regressions import Integral
 from ddcompile.model.rows import expressions_of
-from ddcompile.model.statements import Formula, Named
+from ddcompile.model.statements import FormulaRow, Named
 
 REACH = 2.0  # of a start in each coordinate, as in Stan
 WIDENINGS = 1, 1, 3, 0.3, 10, 0.03, 30, 1, 3, 100  # of that reach, in turn while starts are impossible
@@ -122,5 +122,5 @@ def _at_measurements(target: Target, points: np.ndarray, random: np.random.Gener
     points[:] = np.where(np.isfinite(moved), moved, points)
 
 
-def _heavy_tailed(law: Formula | Named | None) -> bool:
+def _heavy_tailed(law: FormulaRow | Named | None) -> bool:
     return isinstance(law, Named) and law.distribution == "student_t"

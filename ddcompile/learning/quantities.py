@@ -17,7 +17,6 @@ from ddcompile.learning.answers import for_question
 from ddcompile.learning.em import PointEstimate
 from ddcompile.learning.result import Result
 from ddcompile.model.binding import at_inputs
-from ddcompile.model.densities import minus, plus, times
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import (
     Component,
@@ -25,6 +24,9 @@ from ddcompile.model.expressions import (
     Operation,
     components_of,
     evaluate,
+    minus,
+    plus,
+    times,
     variables_of,
 )
 from ddcompile.model.network import Network

@@ -13,7 +13,7 @@ from ddcompile.data.space import ALWAYS_AFFORDED, ParameterSpace
 from ddcompile.errors import EvidenceError, TooLargeError
 from ddcompile.inference.compiled import Compiled
 from ddcompile.inference.estimates import Estimate
-from ddcompile.model.cases import Cases, Usage
+from ddcompile.model.cases import Cases, ColumnUsage
 from ddcompile.model.expressions import Expression
 from ddcompile.model.network import Network
 
@@ -132,7 +132,7 @@ class Learnt(NamedTuple):
     device: str
     settings: Settings
     size: float
-    usage: Usage
+    usage: ColumnUsage
 
     def kept_cases(self, purpose: str) -> Cases:
         if self.cases is None:

@@ -24,7 +24,7 @@ from ddcompile.learning.exact import ConjugatePosterior
 from ddcompile.learning.methods import METHODS
 from ddcompile.learning.result import Effort, Learnt, Result, Settings
 from ddcompile.learning.sampled import Sampling
-from ddcompile.model.cases import Cases, Usage
+from ddcompile.model.cases import Cases, ColumnUsage
 from ddcompile.model.network import Network
 
 
@@ -55,7 +55,7 @@ class SavedFit:
     result: SavedResult | None
 
     def learnt(self, result: Result) -> Learnt:
-        usage = Usage(self.unused, self.unobserved)
+        usage = ColumnUsage(self.unused, self.unobserved)
         cases = self.cases and replace(self.cases, usage=usage)
         return Learnt(result, cases, self.seed, "cpu", self.settings, self.size, usage)
 

@@ -19,8 +19,18 @@ from ddcompile.gradients.components import Components
 from ddcompile.gradients.graph import Graph
 from ddcompile.gradients.likelihood import add_likelihood
 from ddcompile.learning.coordinates import Coordinates
-from ddcompile.model.densities import log_of, minus, operation, plus, within_support
-from ddcompile.model.expressions import Component, Expression, Number, Value, components_of, evaluate
+from ddcompile.model.densities import log_of, within_support
+from ddcompile.model.expressions import (
+    Component,
+    Expression,
+    Number,
+    Value,
+    components_of,
+    evaluate,
+    minus,
+    operation,
+    plus,
+)
 from ddcompile.model.priors import log_gammas, log_prior, prior_arguments
 from ddcompile.model.rows import parameters_of
 from ddcompile.model.statements import Named, Parameter

@@ -15,11 +15,10 @@ import numpy as np
 from ddcompile.compiler.factors import TableFactor
 from ddcompile.lowering.graph import Lowered, Lowering, Strategy
 from ddcompile.lowering.terms import Term, Terms
-from ddcompile.model.binding import log_row, uncertain_rows
 from ddcompile.model.densities import support
 from ddcompile.model.expressions import TESTS, Component, Expression, Operation, components_of, parts, walk
 from ddcompile.model.network import Network
-from ddcompile.model.rows import expressions_of, parameters_of
+from ddcompile.model.rows import expressions_of, log_row, parameters_of, uncertain_rows
 from ddcompile.model.statements import Definition, Draw, Named, Table
 from ddcompile.numerics import logarithm
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ddcompile.model.expressions import Component, Expression, Number, Operation, components_of, evaluate
 from ddcompile.model.network import Network
-from ddcompile.model.statements import Draw, Formula, NoisyOr, Row, Table
+from ddcompile.model.statements import Draw, FormulaRow, NoisyOr, Row, Table
 from ddcompile.model.variables import Variable
 
 
@@ -58,4 +58,4 @@ def _row(network: Network, chance: Expression, present: int) -> tuple[list[float
         parameter, position = network.components[chance.name]
         if len(network.parameters[parameter].components) == 2:
             return [np.nan] * 2, Draw(parameter, (1 - position, position)[::order])
-    return [np.nan] * 2, Formula((Operation("-", (Number(1.0), chance)), chance)[::order])
+    return [np.nan] * 2, FormulaRow((Operation("-", (Number(1.0), chance)), chance)[::order])

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ddcompile.model.checks import check_table_size
-from ddcompile.model.edits import parameters_used
+from ddcompile.model.dependences import parameters_used
 from ddcompile.model.expressions import (
     Expression,
     Number,
@@ -21,7 +21,7 @@ from ddcompile.model.expressions import (
 )
 from ddcompile.model.network import Network
 from ddcompile.model.parameters import Parameters
-from ddcompile.model.statements import Conditional, Definition, Draw, Formula, Row, Table
+from ddcompile.model.statements import Conditional, Definition, Draw, FormulaRow, Row, Table
 
 FORMULA_SIZE = 256  # how many numbers' room one entry's formula takes
 
@@ -105,7 +105,9 @@ def tabled(network: Network) -> Network:
             for position, states in enumerate(itertools.product(*map(range, shape[:-1]))):
                 given = dict(zip(statement.parents, map(np.array, states), strict=True))
                 value = _given(network, statement.expression, given)
-                rows[position] = Formula(tuple(Operation("==", (value, Number(v))) for v in values.tolist()))
+                rows[position] = FormulaRow(
+                    tuple(Operation("==", (value, Number(v))) for v in values.tolist())
+                )
             conditionals[name] = Table(name, statement.parents, np.full(shape, np.nan), rows, statement.where)
     return replace(network, conditionals=conditionals)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ddcompile.compiler.factors import GraphBuilder, Sum, TableFactor, aligned, union
 from ddcompile.model import expressions as tree
-from ddcompile.model.expressions import Expression, apply, tidy
+from ddcompile.model.expressions import Expression, apply, round_off
 from ddcompile.model.network import Network
 
 SMALL = 64  # a table of this many entries is not worth an auxiliary variable
@@ -55,7 +55,7 @@ def define(graph: GraphBuilder, child: int, scope: tuple[int, ...], positions: n
 
 def condense(graph: GraphBuilder, term: Term, name: str) -> Term:
     """The same term over one new variable with a state per value, where that is smaller."""
-    distinct, positions = np.unique(tidy(term.values), return_inverse=True)
+    distinct, positions = np.unique(round_off(term.values), return_inverse=True)
     if 2 * len(distinct) > term.values.size:
         return term
     variable = graph.auxiliary(name, len(distinct))

@@ -15,22 +15,22 @@ _BRACKETED = re.compile(rf"([\[\](]){_EDGE}[,;]{_EDGE}([\[\])])", re.IGNORECASE)
 _DOTTED = re.compile(rf"{_EDGE}\.\.{_EDGE}", re.IGNORECASE)
 
 
-class Interval(NamedTuple):
+class Bin(NamedTuple):
     """The least and the greatest float inside, so that an open end needs no flag."""
 
     least: float
     greatest: float
 
 
-def interval(text: str) -> Interval | None:
+def interval(text: str) -> Bin | None:
     """The interval that text such as `[0, 18)`, `(0,18]` or pyAgrum's `[0;18[` spells, if any."""
     if not (parts := _BRACKETED.fullmatch(text)):
         return None
     return _between(float(parts[2]), float(parts[3]), parts[1] != "[", parts[4] != "]")
 
 
-def _between(low: float, high: float, open_below: bool, open_above: bool) -> Interval:
-    return Interval(
+def _between(low: float, high: float, open_below: bool, open_above: bool) -> Bin:
+    return Bin(
         math.nextafter(low, math.inf) if open_below and math.isfinite(low) else low,
         math.nextafter(high, -math.inf) if open_above and math.isfinite(high) else high,
     )
@@ -48,7 +48,7 @@ def bin_states(edges: Sequence[float]) -> tuple[str, ...]:
 class Bins:
     """Disjoint intervals in ascending order, and the position of each one's state."""
 
-    def __init__(self, intervals: Sequence[Interval]) -> None:
+    def __init__(self, intervals: Sequence[Bin]) -> None:
         ends = np.array(intervals)
         self.positions = np.argsort(ends[:, 0]).astype(np.int32)
         self.least, self.greatest = ends[self.positions].T
@@ -70,7 +70,7 @@ def bins_of(states: Sequence[object], edges: Sequence[float] | None) -> Bins | N
     return bins if sound else None
 
 
-def _spelt(states: Sequence[object]) -> list[Interval]:
+def _spelt(states: Sequence[object]) -> list[Bin]:
     texts = [state.strip() for state in itertools.takewhile(_is_text, states)]  # type: ignore[attr-defined]
     if not texts or len(texts) < len(states):
         return []
@@ -89,7 +89,7 @@ def _is_text(state: object) -> bool:
     return isinstance(state, str)
 
 
-def _touching(pairs: Sequence[tuple[float, float]]) -> list[Interval]:
+def _touching(pairs: Sequence[tuple[float, float]]) -> list[Bin]:
     """Bins given by their edges alone. A shared edge belongs to the bin above, or to one that is just that point."""
     pairs = [(min(pair), max(pair)) for pair in pairs]
     lows = {low for low, _ in pairs}

@@ -10,24 +10,24 @@ from typing import NamedTuple
 import numpy as np
 
 from ddcompile.errors import DataError, listing
-from ddcompile.model.binding import why_needed
 from ddcompile.model.network import Network
+from ddcompile.model.requirements import why_needed
 
 MOST_MEMBERS = 10_000_000  # rows; at most 40 MB, so that a stream of any length is read in flat memory
 
 _MOST_LISTED = 30  # names; about three lines of a terminal
 
 
-class Usage(NamedTuple):
+class ColumnUsage(NamedTuple):
     """What a table and a model did not share: columns that are no evidence, and variables that have none."""
 
     unused: tuple[str, ...] = ()
     unobserved: tuple[str, ...] = ()
 
-    def merged(self, other: Usage) -> Usage:
+    def merged(self, other: ColumnUsage) -> ColumnUsage:
         """That of two parts of one table."""
         unobserved = set(other.unobserved)
-        return Usage(self.unused, tuple(name for name in self.unobserved if name in unobserved))
+        return ColumnUsage(self.unused, tuple(name for name in self.unobserved if name in unobserved))
 
     def lines(self) -> list[str]:
         unused = [name or "(no name)" for name in self.unused]
@@ -126,7 +126,7 @@ class Cases:
     counts: np.ndarray
     rows: np.ndarray
     file: str | None = None
-    usage: Usage = field(default_factory=Usage)
+    usage: ColumnUsage = field(default_factory=ColumnUsage)
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
     members: np.ndarray | None = None
     steps: Steps | None = None

@@ -53,7 +53,7 @@ def _cycle(network: Network, cycle: Sequence[str]) -> ModelError:
     )
 
 
-def with_memory(edited: Network, old: Network) -> Network:
+def with_no_forgetting(edited: Network, old: Network) -> Network:
     """Where an edit has fixed a decision, the next one is told what that knew, and its outcome if that can vary."""
     if not edited.decisions or edited.decisions.keys() == old.decisions.keys():
         return edited
@@ -69,7 +69,7 @@ def with_memory(edited: Network, old: Network) -> Network:
     return _knowing(edited, known)
 
 
-def in_order(edited: Network, old: Network) -> Network:
+def with_decision_order(edited: Network, old: Network) -> Network:
     """Where an intervention has cut the arcs that ordered the decisions, each is told of the one before."""
     if len(edited.decisions) < 2:
         return edited
@@ -87,7 +87,7 @@ def _knowing(network: Network, more: Mapping[str, Sequence[str]]) -> Network:
     return replace(network, conditionals=conditionals)
 
 
-def at_random(network: Network) -> Network:
+def with_uniform_policies(network: Network) -> Network:
     """The ordinary network in which each decision is a root with equally likely options."""
     sizes = {name: network.variables[name].size for name in network.decisions}
     uniform = {name: Table(name, (), np.full(size, 1 / size)) for name, size in sizes.items()}

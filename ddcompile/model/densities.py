@@ -9,33 +9,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from ddcompile.model.expressions import Expression, Number, Operation, Value
+from ddcompile.model.expressions import (
+    ONE,
+    ZERO,
+    Expression,
+    Number,
+    Operand,
+    Operation,
+    Value,
+    minus,
+    operation,
+    plus,
+    times,
+)
 from ddcompile.model.regressions import Integral
-from ddcompile.model.statements import Formula, Named
+from ddcompile.model.statements import FormulaRow, Named
 from ddcompile.numerics import LOG_ROOT_TAU
 
-ZERO = Number(0.0)
-ONE = Number(1.0)
 NEVER = Number(-math.inf)
 
-Operand = Expression | float
 Support = tuple[Expression | None, Expression | None]  # the least and the greatest value, if there is one
-
-
-def operation(operator: str, *operands: Operand) -> Operation:
-    return Operation(operator, tuple(Number(float(o)) if isinstance(o, int | float) else o for o in operands))
-
-
-def plus(*operands: Operand) -> Expression:
-    return operation("+", *operands)
-
-
-def times(*operands: Operand) -> Expression:
-    return operation("*", *operands)
-
-
-def minus(operand: Operand) -> Expression:
-    return operation("neg", operand)
 
 
 def log_gamma(operand: Operand) -> Expression:
@@ -238,5 +231,5 @@ def log_measurement(row: Named, child: str) -> Expression:
     )
 
 
-def log_entries(row: Formula) -> tuple[Expression, ...]:
+def log_entries(row: FormulaRow) -> tuple[Expression, ...]:
     return tuple(map(log_of, row.entries))

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from ddcompile.model.edits import parameters_used
 from ddcompile.model.expressions import variables_of
-from ddcompile.model.network import Network
+from ddcompile.model.network import Network, reachable
+from ddcompile.model.parameters import Parameters
 from ddcompile.model.priors import prior_arguments
-from ddcompile.model.rows import parameters_of
+from ddcompile.model.rows import expressions_of, parameters_of
+from ddcompile.model.statements import Conditional, Definition, Draw, NoisyOr, Table
 
 Node = Hashable  # the name of a variable or a parameter, or a tuple for anything else
 
@@ -37,3 +38,35 @@ def dependences(network: Network, named: Iterable[str] = ()) -> tuple[dict[Node,
                 parents[node] = ()
                 parents[child] = (*parents[child], node)
     return parents, set(observed)
+
+
+def parameters_used(network: Network, conditional: Conditional) -> Parameters:
+    """The parameters that a conditional depends on, each once."""
+    block, drawn, expressions = None, [], []
+    if isinstance(conditional, Definition):
+        expressions.append(conditional.expression)
+    elif isinstance(conditional, NoisyOr):
+        expressions += (*conditional.strengths, conditional.leak)
+    elif isinstance(conditional, Table):
+        block, rows = network.parameters.split(conditional)
+        for row in rows.values():
+            if isinstance(row, Draw):
+                drawn.append(row.parameter)
+            else:
+                expressions += expressions_of(row)
+    named = map(network.parameters.__getitem__, dict.fromkeys([*drawn, *parameters_of(network, expressions)]))
+    return Parameters([block, *named] if block else named)
+
+
+def with_hyperparameters(network: Network, names: Iterable[str]) -> set[str]:
+    """These parameters, and all that their priors depend on."""
+    if network.dirichlet_only:
+        return set(names)
+    return reachable(names, lambda name: parameters_of(network, prior_arguments(network.parameters[name])))
+
+
+def parameters_behind(network: Network, conditionals: Iterable[Conditional]) -> set[str]:
+    """The parameters that these depend on, directly or through priors, but for their own inline rows."""
+    return with_hyperparameters(
+        network, (name for each in conditionals for name in parameters_used(network, each).listed)
+    )

@@ -73,7 +73,7 @@ ASSOCIATIVE = frozenset({"+", "*", "and", "or", "min", "max", "logsumexp"})
 TESTS = COMPARISONS | {"and", "or", "not"}
 
 
-def tidy(values: np.ndarray) -> np.ndarray:
+def round_off(values: np.ndarray) -> np.ndarray:
     """Fractions rounded to 12 significant digits, so that 0.1 + 0.2 is the state 0.3."""
     with np.errstate(all="ignore"):
         scale = 10.0 ** np.clip(11 - np.floor(np.log10(np.abs(values))), 0, 300)
@@ -87,7 +87,9 @@ def _add(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def _comparison(compare: np.ufunc) -> Callable[..., np.ndarray]:
-    return lambda left, right: np.where(np.isnan(left + right), np.nan, compare(tidy(left), tidy(right)))
+    return lambda left, right: np.where(
+        np.isnan(left + right), np.nan, compare(round_off(left), round_off(right))
+    )
 
 
 def _truth(test: np.ndarray) -> np.ndarray:
@@ -221,3 +223,49 @@ def components_of(*expressions: Expression) -> tuple[str, ...]:
     """The parameter components mentioned, each once, in order of appearance."""
     parts = (part for expression in expressions for part in walk(expression))
     return tuple(dict.fromkeys(part.name for part in parts if isinstance(part, Component)))
+
+
+ZERO = Number(0.0)
+
+ONE = Number(1.0)
+
+Operand = Expression | float
+
+
+def operation(operator: str, *operands: Operand) -> Operation:
+    return Operation(operator, tuple(Number(float(o)) if isinstance(o, int | float) else o for o in operands))
+
+
+def plus(*operands: Operand) -> Expression:
+    return operation("+", *operands)
+
+
+def times(*operands: Operand) -> Expression:
+    return operation("*", *operands)
+
+
+def minus(operand: Operand) -> Expression:
+    return operation("neg", operand)
+
+
+def folded_operation(operator: str, *operands: Expression | float) -> Expression:
+    """The arithmetic of `Tracer`s that are expressions."""
+    parts = tuple(Number(each) if isinstance(each, float) else each for each in operands)
+    whole = Operation(operator, parts)
+    return substituted(whole, {}) if all(isinstance(part, Number) for part in parts) else whole
+
+
+_PARTIAL = frozenset({"/", "^", "log", "exp"})
+
+
+def can_be_undefined(expression: Expression) -> bool:
+    return any(isinstance(part, Operation) and part.operator in _PARTIAL for part in walk(expression))
+
+
+def uncompared_components(expression: Expression) -> Iterator[str]:
+    """The components that stand outside every comparison."""
+    if isinstance(expression, Component):
+        yield expression.name
+    elif isinstance(expression, Operation) and expression.operator not in COMPARISONS:
+        for operand in expression.operands:
+            yield from uncompared_components(operand)

@@ -19,7 +19,7 @@ _COMPARES = re.compile("[<>]|[=!]=")
 _BARE = re.compile(r"[^\W\d]\w*(\[[\w, ]+\])?")
 
 
-def is_test(name: object, value: object) -> bool:
+def is_test_finding(name: object, value: object) -> bool:
     """Whether a finding has the form {"X > 1": True}."""
     return isinstance(value, bool | np.bool_) and bool(_COMPARES.search(str(name)))
 
@@ -38,7 +38,7 @@ def split_tests(network: Network, findings: Any) -> tuple[Any, dict[str, bool]]:
     others, tests = {}, {}
     for name, value in findings.items():
         place = network.matcher.find(name)
-        if place is None and is_test(name, value):
+        if place is None and is_test_finding(name, value):
             tests[name] = bool(value)
         elif is_bound(value) and place is not None and network.variable(name).measured:
             declared = network.names[place]

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ddcompile.errors import TooLargeError, listing
-from ddcompile.model.expressions import Expression, Number, Operation, Value, substituted
+from ddcompile.model.expressions import Value, folded_operation
 from ddcompile.model.network import Network, reachable
-from ddcompile.model.regressions import Integral, Term
+from ddcompile.model.regressions import Integral, Tracer
 from ddcompile.model.statements import Named
 
 MOST_COMPONENTS = 2**20  # of one mixture; its quantiles then take a few seconds
@@ -25,7 +25,7 @@ SHARED_COMPONENTS = 256  # up to which cases with unlike missing values go in on
 WORKING_COPIES = 3  # of the regressions, for their operands and the covariances
 
 
-class Group(NamedTuple):
+class NormalGroup(NamedTuple):
     """Normal variables, parents first. Not every case gives the `hidden` ones, but some give the `read` ones.
 
     `nodes` has each one's number in the `integral`, whose last nodes are the `forms`: each has the variables
@@ -71,13 +71,17 @@ class Group(NamedTuple):
     def row(self, network: Network, states: Mapping[str, Any]) -> Named:
         """The observed members' joint density, at these states of the `discrete` parents."""
 
-        def terms(name: str) -> list[Term]:
+        def terms(name: str) -> list[Tracer]:
             return [
-                Term(term, written) for term in network.normals[name].terms[row_of(network, name, states)]
+                Tracer(term, folded_operation)
+                for term in network.normals[name].terms[row_of(network, name, states)]
             ]
 
         operands = self.operands(
-            network, terms, lambda n: Term(Value(n), written), lambda n: Term(Value(mark_of(n)), written)
+            network,
+            terms,
+            lambda n: Tracer(Value(n), folded_operation),
+            lambda n: Tracer(Value(missingness_column(n)), folded_operation),
         )
         return Named(self.integral, tuple(operand.value for operand in operands))
 
@@ -98,14 +102,7 @@ class Group(NamedTuple):
         return count
 
 
-def written(operator: str, *operands: Expression | float) -> Expression:
-    """The arithmetic of `Term`s that are expressions."""
-    parts = tuple(Number(each) if isinstance(each, float) else each for each in operands)
-    whole = Operation(operator, parts)
-    return substituted(whole, {}) if all(isinstance(part, Number) for part in parts) else whole
-
-
-def mark_of(name: str) -> str:
+def missingness_column(name: str) -> str:
     """The name of the column that says which cases give a variable."""
     return f"\N{DAGGER}given {name}"
 
@@ -118,7 +115,7 @@ def row_of(network: Network, name: str, states: Mapping[str, Any]) -> Any:
     return position
 
 
-class Groups:
+class NormalGroups:
     """Of a network, where some cases give the `seen` variables and all give the `complete` ones.
 
     `evidence` has a group for every normal variable that is seen.
@@ -131,23 +128,23 @@ class Groups:
         self._ranks = {name: rank for rank, name in enumerate(network.normals)}
         relevant = reachable(self.seen, self._hidden_parents)
         links = self._links(relevant)
-        self.evidence: list[Group] = []
-        self.owners: dict[str, Group] = {}
+        self.evidence: list[NormalGroup] = []
+        self.owners: dict[str, NormalGroup] = {}
         for name in sorted(relevant, key=self._ranks.__getitem__):
             if name not in self.owners:
                 self.evidence.append(group := self._group(reachable([name], links.__getitem__)))
                 self.owners.update(dict.fromkeys(group.members, group))
 
     @property
-    def joined(self) -> list[Group]:
+    def joined(self) -> list[NormalGroup]:
         """Those of the evidence that need integrating."""
         return [group for group in self.evidence if not group.plain]
 
-    def free(self, group: Group) -> tuple[str, ...]:
+    def free(self, group: NormalGroup) -> tuple[str, ...]:
         """Its discrete parents that some case leaves open."""
         return tuple(name for name in group.discrete if name not in self.complete)
 
-    def split(self, group: Group, given: Mapping[str, np.ndarray]) -> np.ndarray | None:
+    def split(self, group: NormalGroup, given: Mapping[str, np.ndarray]) -> np.ndarray | None:
         """Where cases that miss different cells tie too many discrete variables: those that give the commonest."""
         free = self.free(group)
         if math.prod(self.network.variables[name].size for name in free) <= SHARED_COMPONENTS:
@@ -166,7 +163,7 @@ class Groups:
             return self.owners[name].plain
         return name not in self.network.normals or not self._hidden_parents(name)
 
-    def about(self, targets: Iterable[str], forms: Sequence[Sequence[str]] = ()) -> Group:
+    def about(self, targets: Iterable[str], forms: Sequence[Sequence[str]] = ()) -> NormalGroup:
         """All that the posterior of these hidden variables depends on."""
         members = reachable(targets, lambda name: () if name in self.owners else self._hidden_parents(name))
         touched = {id(self.owners[name]): self.owners[name] for name in members if name in self.owners}
@@ -209,7 +206,7 @@ class Groups:
                 found[name] = (frozenset(normal.discrete) - self.complete).union(*inherited)
         return found
 
-    def _group(self, names: Collection[str], forms: Sequence[Sequence[str]] = ()) -> Group:
+    def _group(self, names: Collection[str], forms: Sequence[Sequence[str]] = ()) -> NormalGroup:
         normals = self.network.normals
         members = tuple(sorted(names, key=self._ranks.__getitem__))
         hidden = frozenset(members) - self.complete
@@ -227,7 +224,7 @@ class Groups:
         exact = bool(forms) or any(normals[name].exact for name in members)
         discrete = tuple(dict.fromkeys(parent for name in members for parent in normals[name].discrete))
         integral = _integral(tuple(map(tuple, parents)), tuple(observed), exact, kept)
-        return Group(members, hidden, hidden & self.seen, discrete, tuple(forms), nodes, integral)
+        return NormalGroup(members, hidden, hidden & self.seen, discrete, tuple(forms), nodes, integral)
 
 
 _integral = functools.lru_cache(256)(Integral)  # Its plan is then made once for a pattern that recurs.

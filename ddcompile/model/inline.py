@@ -16,7 +16,7 @@ from ddcompile.model.readonly import LazyMapping, frozen
 from ddcompile.model.statements import (
     MAX_NAMED_ENTRIES,
     Draw,
-    Formula,
+    FormulaRow,
     Named,
     Parameter,
     Row,
@@ -46,7 +46,7 @@ def inline_parameter(
     pseudo_counts: tuple[float, ...],
     resolution: int | None = None,
     where: Location | None = None,
-    prior: Formula | Named | None = None,
+    prior: FormulaRow | Named | None = None,
 ) -> Parameter:
     """The parameter that belongs to one row."""
     name = row_name(child, parents, configuration)

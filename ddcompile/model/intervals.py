@@ -37,7 +37,9 @@ def truth(interval: Interval) -> Interval:
         return 1.0 * ((low > 0) | (high < 0)), 1.0 * ((low != 0) | (high != 0))
 
 
-def anywhere(expression: Expression, ranges: Mapping[str, tuple[float, float]] | None = None) -> Interval:
+def global_bounds(
+    expression: Expression, ranges: Mapping[str, tuple[float, float]] | None = None
+) -> Interval:
     """The bounds for all values of the components and measurements. One that `ranges` lacks is a probability."""
     names = (*expressions.components_of(expression), *expressions.variables_of(expression))
     ends = (np.clip((ranges or {}).get(name, (0.0, 1.0)), -HUGE, HUGE) for name in names)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from ddcompile.model.expressions import (
+    ONE,
     Component,
     Expression,
     Number,
@@ -19,16 +20,15 @@ from ddcompile.model.expressions import (
     walk,
 )
 
-ONE = Number(1.0)
 Linear = dict[Expression, Fraction]  # each term's coefficient, with the constant under ONE
 
 
-def exact(value: float) -> Fraction:
+def as_fraction(value: float) -> Fraction:
     """The decimal that was written, so that 0.1 + 0.2 is 0.3."""
     return value if isinstance(value, Fraction) else Fraction(repr(float(value)))
 
 
-def log_of(value: Fraction) -> float:
+def log_fraction(value: Fraction) -> float:
     """To full precision near one as well."""
     if abs(value - 1) < 0.5:
         return math.log1p(value - 1)
@@ -48,17 +48,19 @@ def linear(expression: Expression) -> Linear:
                     form[term] = form.get(term, Fraction(0)) + sign * coefficient
             return {term: coefficient for term, coefficient in form.items() if coefficient}
         case Operation("*", operands) if any(isinstance(operand, Number) for operand in operands):
-            scale = math.prod(exact(operand.value) for operand in operands if isinstance(operand, Number))
+            scale = math.prod(
+                as_fraction(operand.value) for operand in operands if isinstance(operand, Number)
+            )
             rest = product([operand for operand in operands if not isinstance(operand, Number)])
             return {term: scale * coefficient for term, coefficient in linear(rest).items() if scale}
         case Operation("*", operands):
-            return {replace(expression, operands=tuple(sorted(operands, key=spelt))): Fraction(1)}
+            return {replace(expression, operands=tuple(sorted(operands, key=sort_key))): Fraction(1)}
         case Operation("/", (top, Number(divisor))) if divisor:
-            return {term: coefficient / exact(divisor) for term, coefficient in linear(top).items()}
+            return {term: coefficient / as_fraction(divisor) for term, coefficient in linear(top).items()}
     if all(isinstance(part, Operation | Number) for part in walk(expression)):
         value = float(evaluate(expression, {}, {}))
         if math.isfinite(value):
-            return {ONE: exact(value)} if value else {}
+            return {ONE: as_fraction(value)} if value else {}
     return {expression: Fraction(1)}
 
 
@@ -75,10 +77,10 @@ def linear_form(expression: Expression) -> dict[str | None, float] | None:
     return form
 
 
-def spelt(expression: Expression) -> str:
+def sort_key(expression: Expression) -> str:
     """Text by which to sort expressions, whatever their places in a file."""
     if isinstance(expression, Operation):
-        return f"{expression.operator}({', '.join(map(spelt, expression.operands))})"
+        return f"{expression.operator}({', '.join(map(sort_key, expression.operands))})"
     return repr(expression)
 
 

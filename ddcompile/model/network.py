@@ -15,7 +15,7 @@ from ddcompile.model.checks import parents_first
 from ddcompile.model.expressions import Expression, components_of, variables_of
 from ddcompile.model.loop import OpenLoop
 from ddcompile.model.normals import Normal, normals_of
-from ddcompile.model.parameters import Components, Parameters
+from ddcompile.model.parameters import ComponentIndex, Parameters
 from ddcompile.model.readonly import ReadOnlyDict, frozen, read_only
 from ddcompile.model.statements import (
     Conditional,
@@ -91,7 +91,7 @@ class Network:
         return frozen(np.full((len(self.variables), 1), -1, np.int32))
 
     @cached_property
-    def components(self) -> Components:
+    def components(self) -> ComponentIndex:
         return self.parameters.components
 
     @cached_property

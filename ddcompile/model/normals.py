@@ -11,8 +11,20 @@ from functools import cached_property
 import numpy as np
 
 from ddcompile.model.checks import check_table_size
-from ddcompile.model.densities import ONE, ZERO, minus, operation, plus, times
-from ddcompile.model.expressions import Expression, Number, Operation, Value, substituted, variables_of
+from ddcompile.model.expressions import (
+    ONE,
+    ZERO,
+    Expression,
+    Number,
+    Operation,
+    Value,
+    minus,
+    operation,
+    plus,
+    substituted,
+    times,
+    variables_of,
+)
 from ddcompile.model.statements import Conditional, LinearGaussian, Named, Table
 from ddcompile.model.variables import Variable
 

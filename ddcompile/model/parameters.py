@@ -68,8 +68,8 @@ class Parameters(LazyMapping[str, Parameter]):
         return tuple(self._parts.values())
 
     @property
-    def components(self) -> Components:
-        return Components(self)
+    def components(self) -> ComponentIndex:
+        return ComponentIndex(self)
 
     def holds(self, block: InlineRows) -> bool:
         return block in self._parts
@@ -192,7 +192,7 @@ class _Views(dict[Any, np.ndarray]):
         return self[found[0]][..., found[1], :]
 
 
-class Components(LazyMapping[str, tuple[str, int]]):
+class ComponentIndex(LazyMapping[str, tuple[str, int]]):
     """Each named component's parameter, and its position there."""
 
     def __init__(self, parameters: Parameters) -> None:

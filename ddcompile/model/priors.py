@@ -12,11 +12,11 @@ import numpy as np
 from ddcompile.errors import ModelError
 from ddcompile.model import densities
 from ddcompile.model.expressions import Component, Expression, Number, components_of, evaluate
-from ddcompile.model.intervals import anywhere
+from ddcompile.model.intervals import global_bounds
 from ddcompile.model.network import Network
 from ddcompile.model.parameters import Parameters
 from ddcompile.model.rows import expressions_of, parameters_of
-from ddcompile.model.statements import Draw, Formula, Named, Parameter
+from ddcompile.model.statements import Draw, FormulaRow, Named, Parameter
 
 PROBES = 256  # draws from the prior at which a row must be a distribution, once its measurements are known
 
@@ -55,8 +55,8 @@ def ranges(parameters: Mapping[str, Parameter]) -> dict[str, tuple[float, float]
             found[parameter.name] = float(parameter.values.min()), float(parameter.values.max())
         elif isinstance(parameter.prior, Named) and not parameter.simplex:
             low, high = densities.support(parameter.prior)
-            least = math.nan if low is None else anywhere(low, found)[0]
-            greatest = math.nan if high is None else anywhere(high, found)[1]
+            least = math.nan if low is None else global_bounds(low, found)[0]
+            greatest = math.nan if high is None else global_bounds(high, found)[1]
             found[parameter.name] = float(np.fmax(least, -math.inf)), float(np.fmin(greatest, math.inf))
     return found
 
@@ -64,7 +64,7 @@ def ranges(parameters: Mapping[str, Parameter]) -> dict[str, tuple[float, float]
 def log_prior(parameter: Parameter) -> Expression:
     """ln of a continuous parameter's density, given the others and without any constraint."""
     prior = parameter.prior
-    assert not isinstance(prior, Formula)
+    assert not isinstance(prior, FormulaRow)
     if prior is not None and not parameter.simplex:
         return densities.log_density(prior, Component(parameter.name))
     values = [

@@ -79,7 +79,7 @@ class _Computed(LazyMapping[Key, Item]):
         return len(self._keys)
 
 
-def computed(keys: Collection[Key], make: Callable[[Key], Item]) -> Mapping[Key, Item]:
+def computed_mapping(keys: Collection[Key], make: Callable[[Key], Item]) -> Mapping[Key, Item]:
     """Each key's value: in a dict if they are few, or else made each time that it is read."""
     return (
         ReadOnlyDict((key, make(key)) for key in keys) if len(keys) <= MOST_EAGER else _Computed(keys, make)

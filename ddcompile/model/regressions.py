@@ -1,7 +1,7 @@
 """Hidden normal variables integrated out by arc reversal (Shachter and Kenley, 1989), which never subtracts variances.
 
 Nodes are numbered with parents first. An *observed* node has its value taken from its intercept, so it is zero and is
-nobody's parent. The numbers are floats, arrays that broadcast together, or `Term`s of any other arithmetic.
+nobody's parent. The numbers are floats, arrays that broadcast together, or `Tracer`s of any other arithmetic.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ Apply = Callable[
 ]  # an operator of `expressions.OPERATORS` and then its operands, which may be floats
 
 
-class Term:
+class Tracer:
     """A value that `apply` does the arithmetic on."""
 
     __slots__ = ("apply", "value")
@@ -31,29 +31,29 @@ class Term:
         self.value = value
         self.apply = apply
 
-    def of(self, operator: str, *operands: Term | float) -> Term:
-        values = (each.value if isinstance(each, Term) else each for each in operands)
-        return Term(self.apply(operator, *values), self.apply)
+    def of(self, operator: str, *operands: Tracer | float) -> Tracer:
+        values = (each.value if isinstance(each, Tracer) else each for each in operands)
+        return Tracer(self.apply(operator, *values), self.apply)
 
-    def __add__(self, other: Term | float) -> Term:
+    def __add__(self, other: Tracer | float) -> Tracer:
         return self.of("+", self, other)
 
-    def __mul__(self, other: Term | float) -> Term:
+    def __mul__(self, other: Tracer | float) -> Tracer:
         return self.of("*", self, other)
 
-    def __neg__(self) -> Term:
+    def __neg__(self) -> Tracer:
         return self.of("neg", self)
 
-    def __sub__(self, other: Term | float) -> Term:
+    def __sub__(self, other: Tracer | float) -> Tracer:
         return self + -other
 
-    def __rsub__(self, other: float) -> Term:
+    def __rsub__(self, other: float) -> Tracer:
         return -self + other
 
-    def __truediv__(self, other: Term | float) -> Term:
+    def __truediv__(self, other: Tracer | float) -> Tracer:
         return self.of("/", self, other)
 
-    def __rtruediv__(self, other: float) -> Term:
+    def __rtruediv__(self, other: float) -> Tracer:
         return self.of("/", other, self)
 
     __radd__ = __add__
@@ -70,17 +70,17 @@ class Regression(NamedTuple):
     def log_density(self) -> Any:
         """Of an observed node that has no parents left."""
         spread = self.variance * math.tau
-        log_spread = spread.of("log", spread) if isinstance(spread, Term) else np.log(spread)
+        log_spread = spread.of("log", spread) if isinstance(spread, Tracer) else np.log(spread)
         return -0.5 * (log_spread + self.intercept * self.intercept / self.variance)
 
 
 def vanishes(number: Any) -> Any:
-    return number.of("==", number, 0.0) if isinstance(number, Term) else number == 0
+    return number.of("==", number, 0.0) if isinstance(number, Tracer) else number == 0
 
 
 def cancelling(left: Any, right: Any) -> Any:
     """A sum in which what is left of equal and opposite terms is exactly zero, as it is for the operator `-`."""
-    if terms := [each for each in (left, right) if isinstance(each, Term)]:
+    if terms := [each for each in (left, right) if isinstance(each, Tracer)]:
         return terms[0].of("-", left, -right)
     total = left + right
     return total * (abs(total) > ROUNDING * abs(left))
@@ -231,4 +231,4 @@ class Integral(str):
 
     def in_terms(self, operands: Iterable[Any], apply: Apply) -> Any:
         """The `log_density` in another arithmetic."""
-        return self.log_density([Term(operand, apply) for operand in operands]).value
+        return self.log_density([Tracer(operand, apply) for operand in operands]).value

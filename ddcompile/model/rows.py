@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,30 +14,34 @@ from ddcompile.model.checks import check_table_size
 from ddcompile.model.densities import log_entries, log_measurement
 from ddcompile.model.expressions import (
     Expression,
+    Number,
     Operation,
+    Value,
     components_of,
     evaluate,
+    round_off,
     substituted,
-    tidy,
     walk,
 )
-from ddcompile.model.intervals import Interval, anywhere
+from ddcompile.model.intervals import Interval, global_bounds
 from ddcompile.model.network import Network
 from ddcompile.model.regressions import Integral
-from ddcompile.model.statements import Definition, Draw, Formula, Named, NoisyOr, Row, Table
+from ddcompile.model.statements import Definition, Draw, FormulaRow, Named, NoisyOr, Row, Table
 from ddcompile.model.variables import Variable
 from ddcompile.numerics import logarithm
 
 ROUNDING = 1e-9  # by which a formula's entries may miss a distribution
 
 
-def expressions_of(row: Formula | Named) -> tuple[Expression, ...]:
-    return row.entries if isinstance(row, Formula) else row.arguments
+def expressions_of(row: FormulaRow | Named) -> tuple[Expression, ...]:
+    return row.entries if isinstance(row, FormulaRow) else row.arguments
 
 
-def substituted_row(row: Formula | Named, constants: Mapping[Expression, Expression]) -> Formula | Named:
+def substituted_row(
+    row: FormulaRow | Named, constants: Mapping[Expression, Expression]
+) -> FormulaRow | Named:
     expressions = tuple(substituted(expression, constants) for expression in expressions_of(row))
-    return Formula(expressions) if isinstance(row, Formula) else Named(row.distribution, expressions)
+    return FormulaRow(expressions) if isinstance(row, FormulaRow) else Named(row.distribution, expressions)
 
 
 def parameters_of(network: Network, expressions: Iterable[Expression]) -> tuple[str, ...]:
@@ -44,14 +50,14 @@ def parameters_of(network: Network, expressions: Iterable[Expression]) -> tuple[
 
 
 def formula_probabilities(
-    row: Formula | Named, child: Variable, given: Mapping[str, np.ndarray]
+    row: FormulaRow | Named, child: Variable, given: Mapping[str, np.ndarray]
 ) -> np.ndarray:
     """The row for arrays of component values by name, with one more last axis for the child's states.
 
     Where a constraint rules the values out, a formula may be no distribution; it is clipped there.
     """
     values = [evaluate(expression, {}, given) for expression in expressions_of(row)]
-    if isinstance(row, Formula):
+    if isinstance(row, FormulaRow):
         probabilities = np.stack(np.broadcast_arrays(*values), axis=-1)
     else:
         from ddcompile.families.named import state_probabilities
@@ -61,19 +67,21 @@ def formula_probabilities(
     return np.clip(np.nan_to_num(probabilities), 0, 1)
 
 
-def log_probabilities(row: Formula | Named, child: Variable, given: Mapping[str, np.ndarray]) -> np.ndarray:
+def log_probabilities(
+    row: FormulaRow | Named, child: Variable, given: Mapping[str, np.ndarray]
+) -> np.ndarray:
     """ln of `formula_probabilities`, with the digits of a far tail. For a measured child it is ln of the density."""
     density = isinstance(row, Named) and (child.measured or row.at is not None)
     if isinstance(row, Named) and not density:
         return logarithm(formula_probabilities(row, child, given))
-    entries = log_entries(row) if isinstance(row, Formula) else (log_measurement(row, child.name),)
+    entries = log_entries(row) if isinstance(row, FormulaRow) else (log_measurement(row, child.name),)
     logs = np.stack(
         np.broadcast_arrays(*(evaluate(entry, {}, given, finite=False) for entry in entries)), axis=-1
     )
     return np.fmax(logs if density else np.minimum(logs, 0), -np.inf)
 
 
-def is_distribution(row: Formula | Named, given: Mapping[str, np.ndarray]) -> np.ndarray:
+def is_distribution(row: FormulaRow | Named, given: Mapping[str, np.ndarray]) -> np.ndarray:
     """Whether the row is one at these values, and has a density if it is `at` a measurement.
 
     A parameter's value that leaves the range of floats is excused.
@@ -83,7 +91,7 @@ def is_distribution(row: Formula | Named, given: Mapping[str, np.ndarray]) -> np
     expressions = expressions_of(row)
     values = np.array(np.broadcast_arrays(*(evaluate(e, {}, given, finite=False) for e in expressions)))
     with np.errstate(invalid="ignore"):
-        if isinstance(row, Formula):
+        if isinstance(row, FormulaRow):
             return (values.min(axis=0) > -ROUNDING) & (np.abs(values.sum(axis=0) - 1) < ROUNDING)
         if isinstance(row.distribution, Integral):
             return np.asarray((values[row.distribution.stds] >= 0).all(axis=0))
@@ -94,12 +102,12 @@ def is_distribution(row: Formula | Named, given: Mapping[str, np.ndarray]) -> np
         return usable & (values[1] > 0) if row.distribution == "normal" and row.at is not None else usable
 
 
-def misfit(row: Formula | Named, child: str, values: Mapping[str, float]) -> str:
+def invalid_row_message(row: FormulaRow | Named, child: str, values: Mapping[str, float]) -> str:
     """What to say of a row that is no distribution at these measurements of its parents."""
     settings = ", ".join(f"{name}={value:.15g}" for name, value in values.items() if name != child)
     fault = (
         "is no distribution"
-        if isinstance(row, Formula)
+        if isinstance(row, FormulaRow)
         else f"gives {row.distribution} an argument that it cannot take"
     )
     some = " for some values of the parameters" if components_of(*expressions_of(row)) else ""
@@ -130,10 +138,10 @@ def greatest_probabilities(row: Named, numbers: np.ndarray, arguments: Sequence[
 
 
 def possible_states(
-    row: Formula | Named, child: Variable, ranges: Mapping[str, tuple[float, float]]
+    row: FormulaRow | Named, child: Variable, ranges: Mapping[str, tuple[float, float]]
 ) -> np.ndarray:
     """For each state, False if it is proved to have probability zero whatever the parameters."""
-    intervals = [anywhere(expression, ranges) for expression in expressions_of(row)]
+    intervals = [global_bounds(expression, ranges) for expression in expressions_of(row)]
     if isinstance(row, Named):
         assert child.numbers is not None
         return (greatest_probabilities(row, child.numbers, intervals) > 0) | bool(ranges)
@@ -164,7 +172,7 @@ def state_positions(variable: Variable, values: np.ndarray) -> np.ndarray:
     """Which state of a defined variable each value is, or -1 for a value that is none of them."""
     assert variable.numbers is not None
     order = np.argsort(variable.numbers)
-    numbers, values = variable.numbers[order], tidy(values)
+    numbers, values = variable.numbers[order], round_off(values)
     nearest = np.searchsorted((numbers[1:] + numbers[:-1]) / 2, values)
     return np.where(np.isclose(values, numbers[nearest], rtol=1e-9, atol=1e-13), order[nearest], -1)
 
@@ -206,3 +214,45 @@ def fixed_table(network: Network, name: str, values: Mapping[Any, np.ndarray] | 
         chance = (states[parent] == active) * evaluate(strength, {}, given)
         present, absent = present + absent * chance, absent * (1 - chance)
     return np.stack([absent, present] if conditional.present[0] else [present, absent], axis=-1)
+
+
+def uncertain_rows(table: Table, positions: np.ndarray) -> Iterator[tuple[Row, np.ndarray]]:
+    """Each distinct row at these positions of a CPT that is not plain numbers, and where it is among them."""
+    if not len(positions):
+        return
+    order = np.argsort(positions, kind="stable")
+    runs = defaultdict(list)
+    for run in np.split(order, np.flatnonzero(np.diff(positions[order])) + 1):
+        if row := table.uncertain.get(positions.item(run[0])):
+            runs[row].append(run)
+    yield from ((row, np.concatenate(found)) for row, found in runs.items())
+
+
+def row_bindings(
+    network: Network,
+    row: FormulaRow | Named,
+    parameters: Mapping[str, np.ndarray],
+    values: Mapping[str, np.ndarray],
+) -> dict[str, np.ndarray]:
+    """All that a row's formulas read, from each parameter's values (last axis: component) and the measurements."""
+    return {**component_values(network, expressions_of(row), parameters), **values}
+
+
+def log_row(
+    network: Network,
+    row: Row,
+    child: str,
+    parameters: Mapping[str, np.ndarray],
+    values: Mapping[str, np.ndarray],
+) -> np.ndarray:
+    """ln of any row's entries (the last axis), or of its density."""
+    if isinstance(row, Draw):
+        return logarithm(parameters[row.parameter][..., list(row.order)])
+    return log_probabilities(row, network.variables[child], row_bindings(network, row, parameters, values))
+
+
+def row_at(row: FormulaRow | Named, child: str, values: Mapping[str, float]) -> FormulaRow | Named:
+    """The row over components alone. If its child's value is among the `values`, the row is `at` it."""
+    numbers: dict[Expression, Expression] = {Value(name): Number(value) for name, value in values.items()}
+    row = substituted_row(row, numbers)
+    return replace(row, at=values.get(child)) if isinstance(row, Named) else row

@@ -28,7 +28,7 @@ class Parameter:
     | a Dirichlet | one for each component | None | p[1], p[2], ...; a beta has ("p", None) |
     | one whose pseudo-counts use parameters | none | `Named("dirichlet", ...)` | the same |
     | a real number | none | `Named`, with any continuous distribution but the beta | (name,) |
-    | one of the states of `domain` | none | `Formula`, with an entry for each state | (name,) |
+    | one of the states of `domain` | none | `FormulaRow`, with an entry for each state | (name,) |
 
     A discrete parameter's value in an expression is its state's number or, if they are names, its position.
     A parameter written in a row is `inline`, and is named like "P(Wet | Rain=no)". `resolution` asks for the paper's
@@ -41,7 +41,7 @@ class Parameter:
     resolution: int | None = None
     inline: bool = False
     where: Location | None = field(default=None, compare=False)
-    prior: Formula | Named | None = None
+    prior: FormulaRow | Named | None = None
     domain: Variable | None = None
 
     @property
@@ -81,7 +81,7 @@ class Draw:
 
 
 @dataclass(frozen=True, slots=True)
-class Formula:
+class FormulaRow:
     """A row with one expression per state, over components and the values of measured parents."""
 
     entries: tuple[Expression, ...]
@@ -89,7 +89,7 @@ class Formula:
 
 @dataclass(frozen=True, slots=True)
 class Named:
-    """A row such as `binomial(10, p)`, whose arguments are expressions as a `Formula` has them.
+    """A row such as `binomial(10, p)`, whose arguments are expressions as a `FormulaRow` has them.
 
     Once a measured child's value is known, it is `at`.
     """
@@ -99,7 +99,7 @@ class Named:
     at: float | None = None
 
 
-Row = Draw | Formula | Named
+Row = Draw | FormulaRow | Named
 
 
 @dataclass(frozen=True, slots=True, eq=False)

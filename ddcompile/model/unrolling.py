@@ -9,7 +9,7 @@ from ddcompile.errors import ModelError
 from ddcompile.model.expressions import Expression, Is, Operation, Same, Value, variables_of
 from ddcompile.model.loop import OpenLoop
 from ddcompile.model.network import Network
-from ddcompile.model.statements import Conditional, Definition, Draw, Formula, Input, Named, Row, Table
+from ddcompile.model.statements import Conditional, Definition, Draw, FormulaRow, Input, Named, Row, Table
 
 MOST_UNROLLED = 2_000_000  # variables; each takes about a kilobyte
 
@@ -32,8 +32,8 @@ def renamed_expression(expression: Expression, rename: Rename) -> Expression:
 def _renamed_row(row: Row, rename: Rename) -> Row:
     if isinstance(row, Draw):
         return row
-    if isinstance(row, Formula):
-        return Formula(tuple(renamed_expression(entry, rename) for entry in row.entries))
+    if isinstance(row, FormulaRow):
+        return FormulaRow(tuple(renamed_expression(entry, rename) for entry in row.entries))
     return Named(row.distribution, tuple(renamed_expression(each, rename) for each in row.arguments), row.at)
 
 
@@ -69,7 +69,7 @@ def step_of(loop: OpenLoop, name: str) -> int:
     return found[1] if found else loop.first
 
 
-def reach(network: Network) -> int:
+def markov_order(network: Network) -> int:
     """How many steps back the links of the repeating slice go."""
     loop = network.loop
     assert loop is not None
@@ -100,7 +100,7 @@ def column_of(network: Network, name: str) -> str:
     return place[0].name if place else name
 
 
-def held_name(network: Network, column: str) -> str:
+def variable_of_column(network: Network, column: str) -> str:
     """The variable that a table's column stands for. For a series, that is its repeating step."""
     loop = network.loop
     return loop.named[column].at(loop.last) if loop and column in loop.named else column
@@ -131,7 +131,7 @@ def unrolled(network: Network, steps: int) -> Network:
     return replace(network, variables=variables, conditionals=conditionals, formulas=formulas, loop=None)
 
 
-def held_to(network: Network, last: int) -> Network:
+def with_last_step(network: Network, last: int) -> Network:
     """The same model, whose repeating slice is this step."""
     loop = network.loop
     assert loop is not None

@@ -19,13 +19,13 @@ from ddcompile.data.space import Derived, ParameterSpace
 from ddcompile.data.statespace import hides_state
 from ddcompile.data.statistics import impossible
 from ddcompile.errors import ModelError, TooLargeError
-from ddcompile.model.binding import row_at
 from ddcompile.model.cases import Cases
-from ddcompile.model.edits import with_parameters
 from ddcompile.model.expressions import components_of
 from ddcompile.model.network import Network
 from ddcompile.model.priors import prior_arguments
+from ddcompile.model.rows import row_at
 from ddcompile.model.statements import Named, Table
+from ddcompile.model.table_priors import with_parameters
 from ddcompile.model.unrolling import column_of
 from ddcompile.parameters.budget import USE_NUTS, Budget
 from ddcompile.parameters.costs import ADVICE, plan_groups

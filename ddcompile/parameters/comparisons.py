@@ -11,10 +11,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 
-from ddcompile.language.algebra import uncompared_components
-from ddcompile.model.expressions import COMPARISONS, Component, Expression, Number, Operation, variables_of
-from ddcompile.model.intervals import anywhere
-from ddcompile.model.linear import ONE, Linear, as_expression, exact, linear, log_of, product, spelt
+from ddcompile.model.expressions import (
+    COMPARISONS,
+    ONE,
+    Component,
+    Expression,
+    Number,
+    Operation,
+    uncompared_components,
+    variables_of,
+)
+from ddcompile.model.intervals import global_bounds
+from ddcompile.model.linear import Linear, as_expression, as_fraction, linear, log_fraction, product, sort_key
 from ddcompile.model.statements import Parameter
 
 ZERO = Number(0.0)
@@ -123,7 +131,7 @@ class NormalForm:
                 threshold -= form[term]  # A parameter's components add to one.
                 for name in filter(None, whole):
                     del form[Component(name)]
-        terms = sorted(form, key=lambda term: (not self.varies(term), spelt(term)))
+        terms = sorted(form, key=lambda term: (not self.varies(term), sort_key(term)))
         if not (terms and self.varies(terms[0])):
             return Operation(operator, (as_expression(form), Number(float(threshold))))
         scale = form[terms[0]]
@@ -153,7 +161,7 @@ def _replaced(expression: Expression, old: Expression, new: Expression) -> Expre
 
 
 def _never_negative(expression: Expression, ranges: Ranges) -> bool:
-    return not variables_of(expression) and bool(anywhere(expression, ranges)[0] >= 0)
+    return not variables_of(expression) and bool(global_bounds(expression, ranges)[0] >= 0)
 
 
 def _rising(term: Expression, ranges: Ranges) -> tuple[object, Expression] | None:
@@ -185,11 +193,11 @@ def _inverted(margin: Linear, threshold: Fraction, ranges: Ranges) -> tuple[Expr
         return None
     function, inner = rising
     if function == "exp":
-        return inner, Number(log_of(threshold))
-    log = float(threshold) if function == "log" else log_of(threshold) / function  # type: ignore[operator]
+        return inner, Number(log_fraction(threshold))
+    log = float(threshold) if function == "log" else log_fraction(threshold) / function  # type: ignore[operator]
     if abs(log) > 700:
         return None
     # Fourteen digits make the root of 0.09 the same threshold as 0.3.
     if abs(log) < 0.1:
-        return inner, Number(1 + exact(float(f"{math.expm1(log):.13e}")))  # type: ignore[arg-type]
+        return inner, Number(1 + as_fraction(float(f"{math.expm1(log):.13e}")))  # type: ignore[arg-type]
     return inner, Number(float(f"{math.exp(log):.13e}"))

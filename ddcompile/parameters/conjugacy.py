@@ -14,8 +14,7 @@ import numpy as np
 from ddcompile.compiler.factors import Scope, aligned
 from ddcompile.lowering.graph import Strategy
 from ddcompile.lowering.terms import Term
-from ddcompile.model.expressions import Expression, evaluate
-from ddcompile.model.linear import ONE
+from ddcompile.model.expressions import ONE, Expression, evaluate
 from ddcompile.model.statements import Named, Parameter
 from ddcompile.parameters.counts import log_rising
 from ddcompile.parameters.densities import CALL_WORK, defined, floats

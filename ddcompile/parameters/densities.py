@@ -14,13 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ddcompile.compiler.factors import Scope, aligned, union
-from ddcompile.model.densities import NEVER, ONE, ZERO, operation
+from ddcompile.model.densities import NEVER
 from ddcompile.model.expressions import (
+    ONE,
+    ZERO,
     Expression,
     Number,
     Operation,
     components_of,
     evaluate,
+    operation,
     variables_of,
     walk,
 )

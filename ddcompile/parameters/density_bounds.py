@@ -14,18 +14,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ddcompile.errors import TooLargeError
-from ddcompile.model.densities import NEVER, ONE, log_density, log_of, minus, operation, plus
+from ddcompile.model.densities import NEVER, log_density, log_of
 from ddcompile.model.expressions import (
+    ONE,
     Component,
     Expression,
     Operation,
     apply,
     components_of,
     evaluate,
+    folded_operation,
+    minus,
+    operation,
+    plus,
     substituted,
     walk,
 )
-from ddcompile.model.groups import written
 from ddcompile.model.intervals import FLOATS, Interval, bounds
 from ddcompile.model.regressions import Integral
 from ddcompile.model.statements import Named
@@ -78,7 +82,7 @@ class LogDensity(NamedTuple):
 def _written_out(integral: Integral, arguments: Sequence[Expression]) -> Expression:
     """As plain arithmetic, in which whatever is used twice stands twice."""
     if integral.work < MOST_PARTS:
-        log = integral.in_terms(arguments, written)
+        log = integral.in_terms(arguments, folded_operation)
         if not list(itertools.islice(walk(log), MOST_PARTS, MOST_PARTS + 1)):
             return log
     raise TooLargeError("too many real variables are hidden together for a grid", advice=USE_NUTS)

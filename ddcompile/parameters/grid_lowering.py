@@ -19,24 +19,27 @@ from ddcompile.compiler.factors import (
     connected,
     union,
 )
-from ddcompile.language.algebra import can_be_undefined
 from ddcompile.lowering.graph import Lowering
 from ddcompile.lowering.query import Query
 from ddcompile.lowering.terms import Term, Terms
 from ddcompile.model import densities
 from ddcompile.model.expressions import (
     COMPARISONS,
+    ONE,
     Component,
     Expression,
     Number,
     Operation,
+    can_be_undefined,
     components_of,
+    minus,
+    operation,
     variables_of,
     walk,
 )
-from ddcompile.model.linear import ONE, Linear, as_expression, linear, product, summed
+from ddcompile.model.linear import Linear, as_expression, linear, product, summed
 from ddcompile.model.network import Network
-from ddcompile.model.statements import Formula, Named
+from ddcompile.model.statements import FormulaRow, Named
 from ddcompile.parameters import level_sets
 from ddcompile.parameters.comparisons import NormalForm
 from ddcompile.parameters.density_bounds import LogDensity
@@ -243,7 +246,7 @@ class GridLowering:
                 )
             return self.leaf(atom, self.chains[source][position])
         row, child = source
-        if isinstance(row, Formula):
+        if isinstance(row, FormulaRow):
             return GridEntry((self.formula(row.entries[position]),))
         if row.at is not None:
             self.measured = True
@@ -272,17 +275,14 @@ class GridLowering:
             return self.leaf((name, position), self.chains[name][position]).expressions[0]
         if name in self.supports:
             return self.supports[name].of_logit(logit(self.trees[name].axis))
-        odds = (
-            densities.minus(logit(axis)) if side else logit(axis)
-            for axis, side in self.trees[name].path(position)
-        )
-        return product([densities.operation("logistic", each) for each in odds])
+        odds = (minus(logit(axis)) if side else logit(axis) for axis, side in self.trees[name].path(position))
+        return product([operation("logistic", each) for each in odds])
 
     def log_entry(
-        self, row: Formula | Named, state: int, measurement: Expression | None = None
+        self, row: FormulaRow | Named, state: int, measurement: Expression | None = None
     ) -> LogDensity:
         """Of a formula's entry, or of a named distribution at a measurement."""
-        if isinstance(row, Formula):
+        if isinstance(row, FormulaRow):
             return LogDensity.plain(densities.log_of(self.in_logits(row.entries[state])))
         assert measurement is not None
         inside = list(map(self.in_logits, densities.within_support(row, measurement)))

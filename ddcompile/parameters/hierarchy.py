@@ -17,7 +17,7 @@ from ddcompile.model.expressions import Component, Expression, Number, component
 from ddcompile.model.network import Network, reachable
 from ddcompile.model.priors import prior_arguments
 from ddcompile.model.rows import parameters_of
-from ddcompile.model.statements import Formula, Named, Parameter
+from ddcompile.model.statements import FormulaRow, Named, Parameter
 from ddcompile.numerics import logarithm
 from ddcompile.parameters.conjugacy import Conjugate, conjugate_prior
 from ddcompile.parameters.counts import log_moment
@@ -157,7 +157,7 @@ class Hierarchy:
         onto_grids, name, prior = integrand.onto_grids, parameter.name, parameter.prior
         assert prior is not None
         fixed = not components_of(*prior_arguments(parameter))
-        if isinstance(prior, Formula):
+        if isinstance(prior, FormulaRow):
             (term,) = onto_grids.chains[name]
             if fixed:
                 logs = logarithm(np.array([evaluate(entry, {}, {}) for entry in prior.entries]))

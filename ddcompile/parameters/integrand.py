@@ -22,10 +22,11 @@ from ddcompile.compiler.factors import (
 )
 from ddcompile.errors import TooLargeError
 from ddcompile.lowering.terms import Term
-from ddcompile.model.densities import ONE, operation
 from ddcompile.model.expressions import (
+    ONE,
     Expression,
     Operation,
+    operation,
     walk,
 )
 from ddcompile.parameters import densities, level_sets

@@ -20,7 +20,7 @@ from ddcompile.language.refuting import refuted
 from ddcompile.model import logarithmic
 from ddcompile.model.expressions import Component, Expression, Number, Operation, components_of, evaluate
 from ddcompile.model.intervals import LOGARITHMS, Interval, bounds
-from ddcompile.model.linear import log_of
+from ddcompile.model.linear import log_fraction
 from ddcompile.model.statements import Parameter
 from ddcompile.numerics import logarithm
 from ddcompile.parameters.formulas import Enclosed, Points, Symbols, hull
@@ -97,7 +97,7 @@ def _sides(positive: np.ndarray, negative: np.ndarray, level: Level) -> tuple[np
     """The two sides of a level's test, with the threshold wherever it is positive."""
     if not level.threshold:
         return positive, negative
-    threshold = logarithmic.signed(1.0, np.array(log_of(abs(level.threshold))))
+    threshold = logarithmic.signed(1.0, np.array(log_fraction(abs(level.threshold))))
     if level.threshold > 0:
         return positive, logarithmic.apply("+", [negative, threshold])
     return logarithmic.apply("+", [positive, threshold]), negative
@@ -113,10 +113,10 @@ def roots(level_set: LevelSet, symbols: Symbols, sizes: Sequence[int], name: str
         case Operation("log", (Component(),)), Number(0.0) if real:
             return [float(t) for t, _ in level_set.levels]
         case Component(), Number(0.0) if real:
-            return [log_of(t) for t, _ in level_set.levels if t > 0]
+            return [log_fraction(t) for t, _ in level_set.levels if t > 0]
         case Component(part), Number(0.0):
             sign = 1 - 2 * symbols.proportions[part][1]
-            return [sign * (log_of(t) - log_of(1 - t)) for t, _ in level_set.levels if 0 < t < 1]
+            return [sign * (log_fraction(t) - log_fraction(1 - t)) for t, _ in level_set.levels if 0 < t < 1]
     far, sides = (math.asinh(LARGEST), RealGrid.sides) if real else (FAR, log_sigmoids)
 
     scope = symbols.discrete(level_set.both)

@@ -12,7 +12,7 @@ from ddcompile.compiler.factors import FactorGraph, Sum, TableFactor
 from ddcompile.lowering.terms import Term
 from ddcompile.model.network import Network
 from ddcompile.model.rows import expressions_of, parameters_of
-from ddcompile.model.statements import Draw, Formula, Named, Row, Table
+from ddcompile.model.statements import Draw, FormulaRow, Named, Row, Table
 from ddcompile.parameters.measured import MeasuredRows
 from ddcompile.parameters.polynomials import (
     MOST_TERMS,
@@ -62,7 +62,7 @@ class Atoms:
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self._owners: dict[tuple[Formula | Named, Hashable], str] = {}
+        self._owners: dict[tuple[FormulaRow | Named, Hashable], str] = {}
         self.value = functools.cache(self._value)
         self.parameters = functools.cache(self._parameters)
         self._mixture = functools.cache(lambda atom: self.simplest(Polynomial.of([([(atom, 1)], 0.0)])))

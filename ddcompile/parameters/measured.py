@@ -10,9 +10,9 @@ import numpy as np
 
 from ddcompile.errors import TooLargeError
 from ddcompile.model import densities
-from ddcompile.model.binding import row_at
 from ddcompile.model.expressions import (
     COMPARISONS,
+    ONE,
     Component,
     Expression,
     Number,
@@ -20,15 +20,17 @@ from ddcompile.model.expressions import (
     Value,
     components_of,
     evaluate,
+    minus,
     parts,
+    plus,
     substituted,
     variables_of,
     walk,
 )
-from ddcompile.model.linear import ONE, degree, product
+from ddcompile.model.linear import degree, product
 from ddcompile.model.regressions import Integral
-from ddcompile.model.rows import expressions_of
-from ddcompile.model.statements import Formula, Named
+from ddcompile.model.rows import expressions_of, row_at
+from ddcompile.model.statements import FormulaRow, Named
 from ddcompile.parameters.budget import USE_NUTS
 
 MOST_BOUNDARIES = 256  # rows that each compare a measurement with a continuous parameter
@@ -42,7 +44,7 @@ class MeasuredRows(NamedTuple):
     `values` has the measurements by instance. A `Named` row is `at` a number, or at its child's measurement.
     """
 
-    row: Formula | Named
+    row: FormulaRow | Named
     child: str
     state: int
     values: Mapping[str, np.ndarray]
@@ -56,7 +58,7 @@ class MeasuredRows(NamedTuple):
 
     @property
     def arguments(self) -> tuple[Expression, ...]:
-        return (self.row.entries[self.state],) if isinstance(self.row, Formula) else self.row.arguments
+        return (self.row.entries[self.state],) if isinstance(self.row, FormulaRow) else self.row.arguments
 
     @property
     def expressions(self) -> tuple[Expression, ...]:
@@ -92,21 +94,25 @@ class MeasuredRows(NamedTuple):
         fails = Operation("not", (test,))
         for side, holds in enumerate((Operation("not", (fails,)), fails), 1):
             chosen = tuple(_chosen(expression, test, side) for expression in expressions_of(self.row))
-            row = Formula(chosen) if isinstance(self.row, Formula) else replace(self.row, arguments=chosen)
+            row = (
+                FormulaRow(chosen)
+                if isinstance(self.row, FormulaRow)
+                else replace(self.row, arguments=chosen)
+            )
             condition = Operation("and", (self.condition, holds))
             yield from self._replace(row=row, condition=condition)._unchosen(depth - 1)
 
-    def coin(self) -> tuple[Formula, float, float, float] | None:
+    def coin(self) -> tuple[FormulaRow, float, float, float] | None:
         """If the rows all toss one coin: that coin, its misses and hits, and ln of the ways to order them."""
         match self.row:
             case Named("binomial", (trials, chance)) if not (components_of(trials) or variables_of(chance)):
                 hits = self.measurement
-                misses = densities.plus(trials, densities.minus(hits))
+                misses = plus(trials, minus(hits))
                 ways = densities.log_density(Named("binomial", (trials, Number(0.5))), hits)
                 log_ways = self.total(ways) + np.log(2) * self.total(trials)
                 if not comparisons([chance], components_of(chance)):
                     sides = Operation("-", (ONE, chance)), chance
-                    return Formula(sides), self.total(misses), self.total(hits), float(log_ways)
+                    return FormulaRow(sides), self.total(misses), self.total(hits), float(log_ways)
         return None
 
     def exposure(self) -> Exposure | None:
@@ -121,7 +127,7 @@ class MeasuredRows(NamedTuple):
                     events, time = (x, time) if distribution == "poisson" else (ONE, product([x, time]))
                     unit = replace(self.row, arguments=(substituted(rate, {component: ONE}),))
                     at_one = densities.log_measurement(unit, self.child)
-                    return Exposure(component.name, events, time, densities.plus(at_one, time))
+                    return Exposure(component.name, events, time, plus(at_one, time))
         return None
 
 
@@ -157,7 +163,7 @@ def _chosen(expression: Expression, test: Expression, side: int) -> Expression:
     return replace(expression, operands=tuple(_chosen(part, test, side) for part in expression.operands))
 
 
-def unimodal(row: Formula | Named, arguments: tuple[Expression, ...], continuous: Container[str]) -> bool:
+def unimodal(row: FormulaRow | Named, arguments: tuple[Expression, ...], continuous: Container[str]) -> bool:
     """Whether any product of such rows has one peak along each of these components, as a linear model's has."""
 
     def linear(expression: Expression) -> bool:
@@ -186,7 +192,7 @@ def unimodal(row: Formula | Named, arguments: tuple[Expression, ...], continuous
         )
         return linear(next(odds, expression))
 
-    if isinstance(row, Formula):
+    if isinstance(row, FormulaRow):
         return all(map(chance, arguments))
     if isinstance(row.distribution, Integral):  # It is normal in its intercepts.
         intercepts = {place - 1 for place in row.distribution.stds}

@@ -19,11 +19,11 @@ import numpy as np
 
 from ddcompile.engine.records import number_records
 from ddcompile.model.expressions import Component, Expression, Number, Operation, components_of, evaluate
-from ddcompile.model.linear import exact, log_of
+from ddcompile.model.linear import as_fraction, log_fraction
 from ddcompile.model.network import Network
-from ddcompile.model.statements import Formula, Named
+from ddcompile.model.statements import FormulaRow, Named
 
-Source = str | tuple[Formula | Named, str]  # a parameter, or a row and a variable that has it
+Source = str | tuple[FormulaRow | Named, str]  # a parameter, or a row and a variable that has it
 Atom = tuple[Source, int]  # with a component's position, or a state's
 
 MOST_TERMS = 1024  # of a polynomial that stands for one entry of a row
@@ -126,9 +126,9 @@ def substituted(polynomial: Polynomial, values: Mapping[Atom, Polynomial]) -> Po
     return Polynomial(whole.atoms, *collected(whole.powers, whole.logs))
 
 
-def entry_polynomial(network: Network, row: Formula | Named, child: str, state: int) -> Polynomial | None:
+def entry_polynomial(network: Network, row: FormulaRow | Named, child: str, state: int) -> Polynomial | None:
     """A row's entry in terms of simpler atoms, if it is a short polynomial with positive coefficients."""
-    if isinstance(row, Formula):
+    if isinstance(row, FormulaRow):
         return _positive(network, row.entries[state])
     numbers = network.variables[child].numbers if row.at is None else np.array([row.at])
     if row.distribution != "binomial" or components_of(row.arguments[0]) or numbers is None:
@@ -138,7 +138,7 @@ def entry_polynomial(network: Network, row: Formula | Named, child: str, state: 
         return None
     if not (hits.is_integer() and 0 <= hits <= trials):
         return Polynomial.of([])
-    coin, hits = (Formula((Operation("-", (Number(1.0), chance)), chance)), child), int(hits)
+    coin, hits = (FormulaRow((Operation("-", (Number(1.0), chance)), chance)), child), int(hits)
     ways = math.lgamma(trials + 1) - math.lgamma(hits + 1) - math.lgamma(trials - hits + 1)
     return Polynomial.of([([((coin, 0), trials - hits), ((coin, 1), hits)], ways)])
 
@@ -167,14 +167,14 @@ def _positive(network: Network, expression: Expression) -> Polynomial | None:
     names = list(sizes)
     turns = ({name: sizes[name] for name in names[i:] + names[:i]} for i in range(len(names) or 1))
     shortest = min((_shortened(signed, turn) for turn in turns), key=len)
-    return Polynomial.of((Counter(monomial).items(), log_of(c)) for monomial, c in shortest.items())
+    return Polynomial.of((Counter(monomial).items(), log_fraction(c)) for monomial, c in shortest.items())
 
 
 def _signed(network: Network, expression: Expression) -> _Signed:
     if not components_of(expression):
         if not math.isfinite(value := float(evaluate(expression, {}, {}))):
             raise _NotPolynomialError
-        return _added([{(): exact(value)}])
+        return _added([{(): as_fraction(value)}])
     if isinstance(expression, Component):
         if not network.parameters[network.components[expression.name][0]].simplex:
             raise _NotPolynomialError

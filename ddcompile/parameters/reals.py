@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ddcompile.errors import TooLargeError
-from ddcompile.model.densities import log_of, minus, operation, plus
-from ddcompile.model.expressions import Component, Expression, Number, evaluate
+from ddcompile.model.densities import log_of
+from ddcompile.model.expressions import Component, Expression, Number, evaluate, minus, operation, plus
 from ddcompile.model.linear import product
 from ddcompile.model.priors import hyperparameters_first, prior_arguments
 from ddcompile.model.statements import Named, Parameter

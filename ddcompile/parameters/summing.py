@@ -33,7 +33,7 @@ from ddcompile.model.network import Network
 from ddcompile.model.priors import ranges
 from ddcompile.model.readonly import read_only
 from ddcompile.model.rows import expressions_of, parameters_of
-from ddcompile.model.statements import Draw, Formula, Named, Row, Table
+from ddcompile.model.statements import Draw, FormulaRow, Named, Row, Table
 from ddcompile.parameters import chain
 from ddcompile.parameters.budget import Budget
 from ddcompile.parameters.comparisons import NormalForm
@@ -370,7 +370,7 @@ class _Summing:
         self.lowering.strategy |= collapse(self.graph, fixed, pseudo_counts, self.lowering.scope(self.known))
 
 
-def _lowered_parts(row: Formula | Named) -> tuple[Expression, ...]:
+def _lowered_parts(row: FormulaRow | Named) -> tuple[Expression, ...]:
     if isinstance(row, Named) and row.at is not None:
         return *row.arguments, *within_support(row, Number(row.at))
     return expressions_of(row)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ddcompile.language.printing import step_name
 from ddcompile.model.network import Network
-from ddcompile.model.unrolling import held_to, reach, renamed
+from ddcompile.model.unrolling import markov_order, renamed, with_last_step
 from ddcompile.render.outline import Outline, outline_of
 
 MOST_ALIKE = 4  # parameters that fit side by side above two slices
@@ -21,9 +21,9 @@ class Slices:
         loop = network.loop
         assert loop is not None
         self.loop = loop
-        self.depth = max(reach(network), 1)
+        self.depth = max(markov_order(network), 1)
         last = loop.last + self.depth
-        held = held_to(network, last)
+        held = with_last_step(network, last)
         self._places = {
             place[0].back(last - place[1]): (place[0], last - place[1])
             for place in filter(None, map(loop.locate, held.names))

@@ -21,7 +21,7 @@ from ddcompile.inference.row_tables import RowTables
 from ddcompile.inference.rows import Rows
 from ddcompile.lowering.draws import Draws
 from ddcompile.model.cases import Cases
-from ddcompile.model.edits import parameters_used
+from ddcompile.model.dependences import parameters_used
 from ddcompile.model.loop import Lagged
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Table

@@ -13,7 +13,7 @@ import numpy as np
 from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, TooLargeError
 from ddcompile.model.cases import Cases, Steps
 from ddcompile.model.evidence import Evidence
-from ddcompile.model.findings import is_bound, is_test
+from ddcompile.model.findings import is_bound, is_test_finding
 from ddcompile.model.loop import Series
 from ddcompile.model.network import Network
 from ddcompile.model.unrolling import flattened
@@ -146,7 +146,7 @@ class SeriesEvidence:
     def _sorted(self, findings: Any) -> tuple[list[tuple[str, Any]], list[tuple[Place, Any]]]:
         columns, series, single = self.columns, [], []
         for name, value in findings.items():
-            if is_test(name, value) and not columns.find(name):
+            if is_test_finding(name, value) and not columns.find(name):
                 if self.tests.setdefault(name, bool(value)) != value:
                     raise ImpossibleEvidenceError(f"the evidence already says the opposite about {name}")
                 continue

@@ -25,7 +25,7 @@ from ddcompile.inference.results import Marginal
 from ddcompile.inference.row_tables import RowTables
 from ddcompile.inference.rows import Rows
 from ddcompile.lowering.draws import Draws
-from ddcompile.model.binding import overflow
+from ddcompile.model.binding import overflow_message
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.loop import HIDDEN_PARENT, OUTSIDE, Lagged
 from ddcompile.model.network import reachable
@@ -421,7 +421,7 @@ class Filtered(Belief):
                 len(messages)
             )
         if log_evidence == -math.inf:
-            if overflown := overflow(now.values):
+            if overflown := overflow_message(now.values):
                 raise EvidenceError(overflown)
             findings = listing([f"{name}={value}" for name, value in (evidence or {}).items()])
             doubt = f" (with the parameters taken {owner.draws})" * bool(owner.draws)

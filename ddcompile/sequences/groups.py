@@ -12,7 +12,7 @@ from ddcompile.inference.predictive import Predictive, Terms
 from ddcompile.inference.row_groups import RowMixtures
 from ddcompile.inference.rows import Rows
 from ddcompile.lowering.draws import Draws
-from ddcompile.model.groups import Group
+from ddcompile.model.groups import NormalGroup
 from ddcompile.model.unrolling import shift
 from ddcompile.sequences.template import Family, Template
 
@@ -50,7 +50,7 @@ class StepGroups(RowMixtures):
         keys = dict.fromkeys(key for member in members for key in (*member.parents, member.child))
         return family._replace(parents=tuple(key for key in keys if key != family.child))
 
-    def filled(self, group: Group, rows: Rows) -> Rows:
+    def filled(self, group: NormalGroup, rows: Rows) -> Rows:
         """No finding depends on a parent that is missing, so any value serves."""
         parents = {parent for name in group.members for parent in self.network.normals[name].linear}
         values = {name: np.nan_to_num(rows.values[name], nan=1.0) for name in parents - set(group.members)}
@@ -81,7 +81,7 @@ class StepGroups(RowMixtures):
         )
         return Predictive(replace(variables[name], name=called), [terms], self.draws is None)
 
-    def drawn(self, group: Group, rows: Rows, random: np.random.Generator) -> dict[str, np.ndarray]:
+    def drawn(self, group: NormalGroup, rows: Rows, random: np.random.Generator) -> dict[str, np.ndarray]:
         """The hidden members, for rows that give all the discrete parents."""
         states = {name: rows.column(name).clip(0) for name in group.discrete}
         values = self.filled(group, rows).values

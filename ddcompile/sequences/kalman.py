@@ -11,7 +11,7 @@ from ddcompile.data.statespace import StateSpace
 from ddcompile.data.windows import windows_of
 from ddcompile.gaussian.mixtures import AGREEMENT, Misfit, Settings
 from ddcompile.lowering.draws import Draws
-from ddcompile.model.binding import overflow
+from ddcompile.model.binding import overflow_message
 from ddcompile.model.cases import Cases
 from ddcompile.model.regressions import Regression
 from ddcompile.sequences.chain import Chain
@@ -33,7 +33,7 @@ def log_densities(errors: np.ndarray, variances: np.ndarray, scale: Any) -> np.n
 
 
 def overflown(name: str, value: float) -> str:
-    return overflow({name: value}) or EXPLODED
+    return overflow_message({name: value}) or EXPLODED
 
 
 class _Forward(NamedTuple):

@@ -10,7 +10,7 @@ from ddcompile.inference.predictive import Predictive, Terms, mixture_terms
 from ddcompile.inference.results import Marginal
 from ddcompile.inference.row_tables import RowTables
 from ddcompile.inference.rows import Rows
-from ddcompile.model.edits import parameters_used
+from ddcompile.model.dependences import parameters_used
 from ddcompile.model.statements import Table
 from ddcompile.model.unrolling import shift
 from ddcompile.model.variables import Variable

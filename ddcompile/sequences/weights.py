@@ -13,8 +13,8 @@ from ddcompile.inference.predictive import row_arguments, row_moments
 from ddcompile.inference.row_tables import RowTables
 from ddcompile.inference.rows import Rows
 from ddcompile.lowering.draws import Values
-from ddcompile.model.binding import log_row
 from ddcompile.model.expressions import variables_of
+from ddcompile.model.rows import log_row
 from ddcompile.model.statements import Named, Row, Table
 from ddcompile.numerics import LOG_ROOT_TAU, logarithm
 from ddcompile.sequences.slicer import LEAST_WEIGHT

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from ddcompile.model.edits import with_priors
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Table
+from ddcompile.model.table_priors import with_priors
 from ddcompile.structure import Graph
 from ddcompile.structure.constraints import graph_of, listed_edges
 from ddcompile.structure.counter import Counter, Score

@@ -11,7 +11,7 @@ import numpy as np
 
 from ddcompile.engine.records import number_records
 from ddcompile.errors import DataError
-from ddcompile.model.cases import MOST_MEMBERS, Cases, Usage
+from ddcompile.model.cases import MOST_MEMBERS, Cases, ColumnUsage
 from ddcompile.model.network import Network
 from ddcompile.progress import progress
 from ddcompile.tables.ambiguities import refuse_totals, refuse_unused_counts
@@ -138,7 +138,7 @@ def _regroup(parts: Sequence[Cases]) -> Cases:
         np.bincount(groups, weights, len(firsts)),
         np.concatenate([part.rows for part in parts])[firsts],
         first.file,
-        functools.reduce(Usage.merged, (part.usage for part in parts)),
+        functools.reduce(ColumnUsage.merged, (part.usage for part in parts)),
         {name: numbers[firsts] for name, numbers in values.items()},
         _members(parts, groups, len(firsts)),
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ddcompile.errors import DataError, listing, suggestion
-from ddcompile.model.cases import Cases, Usage
+from ddcompile.model.cases import Cases, ColumnUsage
 from ddcompile.model.network import Network
 from ddcompile.model.variables import Matcher, Variable
 from ddcompile.tables import ambiguities
@@ -112,9 +112,9 @@ def column_position(names: Sequence[Any], wanted: Any, file: str | None, purpose
 
 def usage(
     network: Network, unused: Sequence[Any], columns: Sequence[str], evidence_states: np.ndarray
-) -> Usage:
+) -> ColumnUsage:
     """For evidence on `columns`, whose `evidence_states` have axes (column, row)."""
     observed = {
         name for name, top in zip(columns, evidence_states.max(axis=1, initial=-1), strict=True) if top >= 0
     }
-    return Usage(tuple(map(str, unused)), tuple(name for name in network.names if name not in observed))
+    return ColumnUsage(tuple(map(str, unused)), tuple(name for name in network.names if name not in observed))

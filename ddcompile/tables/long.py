@@ -11,7 +11,7 @@ import numpy as np
 from ddcompile.errors import DataError
 from ddcompile.model.cases import Cases, Keys, Steps
 from ddcompile.model.network import Network
-from ddcompile.model.unrolling import flattened, held_name
+from ddcompile.model.unrolling import flattened, variable_of_column
 from ddcompile.tables import keys
 from ddcompile.tables.blocks import Block
 from ddcompile.tables.encoding import Encoded, Key, encode_table
@@ -201,7 +201,7 @@ def _check_first_steps(steps: Steps, network: Network) -> None:
     assert loop is not None
     for column, states in zip(steps.columns, steps.evidence_states, strict=True):
         first = loop.named[column].first
-        if first == loop.first or held_name(network, column) in network.inputs:
+        if first == loop.first or variable_of_column(network, column) in network.inputs:
             continue
         if len(early := np.flatnonzero((steps.ages < first - loop.first) & (states >= 0))):
             at = early[steps.rows[early].argmin()]

@@ -16,7 +16,7 @@ from formats.samples import lawn
 import ddcompile as ddc
 from ddcompile import formats
 from ddcompile.formats.saved import SavedCircuit, read_circuit, write_circuit
-from ddcompile.model.cases import Cases, Usage
+from ddcompile.model.cases import Cases, ColumnUsage
 from ddcompile.tables import read_cases
 
 SAMPLES = Path(__file__).parent / "version1"
@@ -99,7 +99,7 @@ def test_the_second_version_keeps_targets_present_states_bins_and_weights():
 def doses():
     network = formats.read(SAMPLES.with_name("version3") / "doses.ddm")
     cases = read_cases({"Dose": [0.1, -2e-9, None], "Tested": [5, 7, 2], "Dead": [0, 7, None]}, network)
-    return SavedCircuit(network, (), None, dataclasses.replace(cases, members=None, usage=Usage()), ())
+    return SavedCircuit(network, (), None, dataclasses.replace(cases, members=None, usage=ColumnUsage()), ())
 
 
 def test_priors_of_any_kind_and_measurements_survive(tmp_path):

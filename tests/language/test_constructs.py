@@ -11,7 +11,7 @@ from scipy import stats
 import ddcompile as ddc
 from ddcompile.language import parse_expression
 from ddcompile.model.expressions import evaluate
-from ddcompile.model.statements import Draw, Formula, LinearGaussian, Named
+from ddcompile.model.statements import Draw, FormulaRow, LinearGaussian, Named
 
 COINS = "variable A, B in {no, yes}\nA, B ~ [0.5, 0.5]\n"
 
@@ -154,7 +154,7 @@ def test_parents_are_substituted_into_rows_with_parameters():
     assert list(rows(head + "X | N ~ [N * p, 1 - N * p]")) == [1]
     assert isinstance(rows(head + "X | N ~ binomial(1, p ^ (N + 1))")[1], Named)
     row = rows(head + "X | N ~ [p * q / (N + 1), 1 - p * q / (N + 1)]")[1]
-    assert isinstance(row, Formula)
+    assert isinstance(row, FormulaRow)
     assert [evaluate(entry, {}, {"p": 0.5, "q": 0.5}) for entry in row.entries] == [0.125, 0.875]
 
 
