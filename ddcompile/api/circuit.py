@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ddcompile.api.posterior import Evidence, Posterior, answers_for
 from ddcompile.backends.base import Backend, Names
 from ddcompile.backends.choice import backend_for
-from ddcompile.errors import Error
+from ddcompile.errors import Error, EvidenceError
 from ddcompile.formats.files import FilePath, split_name
 from ddcompile.formats.saved import read_circuit, write_circuit
 from ddcompile.render.parts import DEPTH, focus_on
@@ -101,22 +101,27 @@ class Circuit(Tabular):
         evidence: Mapping[str, Any] | None = None,
         around: Names | None = None,
         depth: int = DEPTH,
+        step: int | None = None,
     ) -> Picture:
         """The sums and products or, if they are too many to read, one box per step. See `Model.render`.
 
         With `evidence`, even {}, each node shows its value and derivative, and the MAP sub-circuit is marked.
+        `step` opens the box with that number into its own sums and products.
         A linear Gaussian network has no sums and products, so its picture is the network or its posterior.
         """
         from ddcompile.render.network import draw_network
 
-        focus = focus_on(around, depth)
-        if evidence is None:
-            return (self.backend.draw(None, focus, []) or draw_network(self.backend.network, focus)).written(
-                path
-            )
-        posterior = self.given(evidence)
-        picture = self.backend.draw(posterior.answers, focus, posterior._heading())
-        return picture.written(path) if picture else posterior.render(path, around, depth)
+        focus = focus_on(around, depth, step)
+        posterior = None if evidence is None else self.given(evidence)
+        answers, caption = (None, []) if posterior is None else (posterior.answers, posterior._heading())
+        if picture := self.backend.draw(answers, focus, caption):
+            return picture.written(path)
+        if step is not None:
+            advice = "" if evidence is not None or self.backend.network.gaussian else " without evidence"
+            raise EvidenceError(f"this circuit has no steps to draw{advice}")
+        if posterior is None:
+            return draw_network(self.backend.network, focus).written(path)
+        return posterior.render(path, around, depth)
 
     def _repr_html_(self) -> str:
         return super()._repr_html_() + (self.render().as_html() if self.backend.drawn_unasked else "")

@@ -220,7 +220,11 @@ class Posterior(Tabular):
         return self.answers.most_informative(target, candidates)
 
     def render(
-        self, path: FilePath | None = None, around: Names | None = None, depth: int = DEPTH
+        self,
+        path: FilePath | None = None,
+        around: Names | None = None,
+        depth: int = DEPTH,
+        expanded: bool = False,
     ) -> Picture:
         """The network with a bar chart in each node and the evidence marked. See `Model.render`."""
         from ddcompile.render.network import Beliefs, draw_network
@@ -229,7 +233,7 @@ class Posterior(Tabular):
             name: value for name, value in self.evidence.items() if name in self.answers.network.variables
         }
         beliefs = Beliefs(self.marginals(), self._known_parameters, evidence, self._heading())
-        return draw_network(self.answers.network, focus_on(around, depth), beliefs=beliefs).written(path)
+        return draw_network(self.answers.network, focus_on(around, depth), expanded, beliefs).written(path)
 
     def _heading(self) -> list[str]:
         from ddcompile.render.text import evidence_lines
@@ -253,7 +257,7 @@ class Posterior(Tabular):
         estimates = self._known_parameters(shown) if shown else {}
         return [*estimate_sections(estimates), *rest] if estimates else []
 
-    def _known_parameters(self, components: Iterable[str] | None = None) -> dict[str, Estimate]:
+    def _known_parameters(self, components: Iterable[str]) -> dict[str, Estimate]:
         try:
             return self.answers.parameters(components)
         except EvidenceError:

@@ -46,10 +46,14 @@ class SeriesPosterior(Posterior):
         return plot_series(variable.name, columns.loop.first, self.series(name), variable.states, axes)
 
     def render(
-        self, path: FilePath | None = None, around: Names | None = None, depth: int = DEPTH
+        self,
+        path: FilePath | None = None,
+        around: Names | None = None,
+        depth: int = DEPTH,
+        expanded: bool = False,
     ) -> Picture:
         """The unrolled network. See `Posterior.render`."""
-        return Posterior(self.answers.closed("render"), self._backend).render(path, around, depth)
+        return Posterior(self.answers.closed("render"), self._backend).render(path, around, depth, expanded)
 
     def _variable(self, name: str) -> Variable:
         columns = self.answers.columns

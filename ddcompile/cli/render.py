@@ -26,6 +26,9 @@ def render(
     ],
     findings: Findings = None,
     circuit: Annotated[bool, typer.Option("--circuit", help="Draw the arithmetic circuit.")] = False,
+    step: Annotated[
+        int | None, typer.Option(metavar="NUMBER", help="Draw this step of the circuit, node by node.")
+    ] = None,
     expanded: Annotated[bool, typer.Option("--expanded", help="Open each Dirichlet into its chain.")] = False,
     marginals: Annotated[
         bool, typer.Option("--marginals", help="Draw bar charts even with no evidence.")
@@ -42,12 +45,14 @@ def render(
     Examples:
       ddcompile render models/sprinkler.ddm Wet=yes -o posterior.svg
       ddcompile render models/sprinkler.ddm --circuit -o circuit.svg
+      ddcompile render models/sprinkler.ddm Wet=yes --step 2 -o step.svg
     """
     from ddcompile.api.model import Model
     from ddcompile.render.picture import format_of
 
-    if expanded and (circuit or findings or marginals):
-        raise Error("--expanded draws the model alone, so it takes no evidence, --marginals or --circuit")
+    circuit = circuit or step is not None
+    if expanded and circuit:
+        raise Error("--expanded opens the network's Dirichlets, so it takes no --circuit or --step")
     format_of(output)  # A wrong name is refused before any work.
     source = read_source(model, memory, let)
     looped = source.network.loop is not None
@@ -59,9 +64,9 @@ def render(
         evidence = read_evidence(source.network, findings)
     if circuit:
         given = evidence if evidence or marginals else None
-        compile_source(source, () if looped else evidence).render(output, given, around, depth)
+        compile_source(source, () if looped else evidence).render(output, given, around, depth, step)
     elif evidence or marginals:
         posterior = compile_source(source).given(evidence) if looped else posterior_of(source, evidence)
-        posterior.render(output, around, depth)
+        posterior.render(output, around, depth, expanded)
     else:
         Model(source.network).render(output, expanded, around, depth)

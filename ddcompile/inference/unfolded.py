@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ddcompile.compiler import ace, scalar
+from ddcompile.compiler.excerpt import Excerpt, StepValues, excerpt
 from ddcompile.compiler.plan import Plan
 from ddcompile.compiler.request import Request
 from ddcompile.compiler.solver import Solver
-from ddcompile.errors import TooLargeError, listing
+from ddcompile.errors import EvidenceError, TooLargeError, listing
 from ddcompile.inference.compiled import Compiled
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.explanations import explanations
@@ -66,23 +67,23 @@ def export_ace(compiled: Compiled, path: str | os.PathLike[str]) -> None:
 def draw_circuit(
     compiled: Compiled, conditioned: Conditioned | None, focus: Focus, caption: list[str]
 ) -> Picture:
-    """Node by node if they are few enough to read, or else step by step."""
-    from ddcompile.render.nodes import IndicatorValues, draw_nodes
+    """Node by node if they are few enough to read or one step is asked for, or else with a box for each step."""
+    from ddcompile.render.nodes import draw_nodes
     from ddcompile.render.steps import draw_steps
+    from ddcompile.render.terms import draw_terms
 
     around = set(map(compiled.network.position, focus.names))
     evidence = conditioned.evidence if conditioned else Evidence(compiled.network)
-    if small := _small(compiled):
-        query = None
-        if conditioned:
-            best = Evidence(compiled.network, explanations(conditioned, 1, None)[0])
-            query = IndicatorValues(_indicators(compiled, evidence), _indicators(compiled, best))
-        return draw_nodes(compiled.network, *small, around, focus.depth, query, caption)
+    if focus.step is None and (small := _small(compiled)):
+        explanation = _explanation(conditioned) if conditioned else None
+        return draw_nodes(*small, around, focus.depth, evidence, explanation, caption)
     solver = compiled.resident
     try:
         if compiled.coupled:
             solver = compiled.program(compiled.assignments, evidence).reusable().solver
     except TooLargeError:
+        if focus.step is not None:
+            raise
         caption = [
             *caption,
             "Only the variables' steps are shown: each question adds its own for the parameters.",
@@ -92,7 +93,54 @@ def draw_circuit(
             f"this circuit is {solver.plan.method}, which has no steps of elimination to draw",
             advice="Draw the model, or compile a part of it with compile(targets=[...]).",
         )
-    return draw_steps(solver, around, focus.depth, {*evidence.known, *compiled.always_observed}, caption)
+    if focus.step is None:
+        return draw_steps(solver, around, focus.depth, {*evidence.known, *compiled.always_observed}, caption)
+    part = step_excerpt(solver, focus.step, conditioned)
+    if conditioned and not part.explanation:
+        caption = [*caption, "The MAP sub-circuit is not marked, since it is too expensive to find."]
+    return draw_terms(solver, part, evidence, caption)
+
+
+def step_excerpt(solver: Solver, number: int, conditioned: Conditioned | None) -> Excerpt:
+    """The step with this number, counting from one. Of a plan in slices, it is in the slice of the MAP assignment."""
+    plan = solver.plan
+    if not 1 <= number <= len(plan.steps):
+        raise EvidenceError(f"this circuit has no step {number}: its steps are 1 to {len(plan.steps)}")
+    step, cutset = int(plan.steps[number - 1]), list(plan.cutset)
+    in_slice = np.full(len(plan.shapes.sizes), -1)
+    in_slice[cutset] = 0
+    if conditioned is None:
+        return excerpt(plan, step, in_slice, None, None)
+
+    compiled, evidence = conditioned.compiled, conditioned.evidence
+    if absent := {*evidence.known, *evidence.likelihoods} - solver.places.keys():
+        names = listing([compiled.network.names[variable] for variable in sorted(absent)])
+        raise EvidenceError(
+            f"this circuit has no indicators for {names}, so its steps cannot show that evidence"
+        )
+    explanation = None
+    with contextlib.suppress(TooLargeError):
+        explanation = _explanation(conditioned)
+    indicators = solver.request.indicators
+    in_slice[cutset] = solver.states((explanation or evidence).of(indicators))[cutset].clip(0)
+    log_scale = _log_scale(compiled)
+    compiled.cache.make_room(plan.memory)
+
+    def values(findings: Evidence, open_variables: list[int]) -> StepValues:
+        states = findings.of(indicators)
+        pinned = solver.states(states)
+        pinned[open_variables] = -1
+        pinned[cutset] = in_slice[cutset]
+        return StepValues(solver, step, states, solver.weights(findings.likelihoods), pinned, log_scale)
+
+    # An entry that the evidence rules out still has a derivative, so the step's own variables stay open.
+    under_evidence = values(evidence, plan.variables(step))
+    return excerpt(plan, step, in_slice, under_evidence, values(explanation, []) if explanation else None)
+
+
+def _explanation(conditioned: Conditioned) -> Evidence:
+    """The MAP assignment, as evidence on every variable."""
+    return Evidence(conditioned.compiled.network, explanations(conditioned, 1, None)[0])
 
 
 def _small(compiled: Compiled) -> tuple[Solver, scalar.Scalar] | None:
@@ -108,8 +156,3 @@ def _small(compiled: Compiled) -> tuple[Solver, scalar.Scalar] | None:
 def _unfoldable(solver: Solver) -> bool:
     plan = solver.plan
     return isinstance(plan, Plan) and plan.work <= MOST_UNFOLDED and not plan.cutset
-
-
-def _indicators(compiled: Compiled, evidence: Evidence) -> np.ndarray:
-    """The value of each state's indicator. Likelihoods keep their scale, with the largest at one."""
-    return np.concatenate([[], *map(evidence.indicator, compiled.everything)])

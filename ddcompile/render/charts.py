@@ -11,6 +11,7 @@ from ddcompile.render.style import BLUE, GREY, printable
 from ddcompile.render.summaries import (
     Belief,
     Estimated,
+    Summary,
     has_mean,
     has_states,
     histogram,
@@ -45,12 +46,21 @@ def estimates_chart(estimates: Mapping[str, Estimated]) -> list[Line]:
     for estimate in estimates.values():
         if not has_mean(estimate):
             return chart(estimate)
+    if len(estimates) == 1:
+        return estimate_lines(summarise(*estimates.values()))
     lines: list[Line] = []
     for name in list(estimates)[:MOST_BARS]:
-        mean, _, interval = summarise(estimates[name])
-        ends = f"95%: {interval[0]:.3g} to {interval[1]:.3g}" if interval else ""
-        if len(estimates) == 1:
-            return [Text(f"mean {mean:.4g}"), Text(ends, GREY)]
-        lines.append(Text(f"{printable(name, 28)}  {mean:.3f}  ({ends})"))
+        summary = summarise(estimates[name])
+        ends = f"  ({_interval(*summary.interval)})" if summary.interval else ""
+        lines.append(Text(f"{printable(name, 28)}  {summary.mean:.3f}{ends}"))
     rest = len(estimates) - MOST_BARS
     return [*lines, Text(f"and {rest:,} more", GREY)] if rest > 0 else lines
+
+
+def estimate_lines(summary: Summary) -> list[Line]:
+    ends = [Text(_interval(*summary.interval), GREY)] if summary.interval else []
+    return [Text(f"mean {summary.mean:.4g}"), *ends]
+
+
+def _interval(low: float, high: float) -> str:
+    return f"95%: {low:.3g} to {high:.3g}"

@@ -18,14 +18,15 @@ from ddcompile.render.style import GREY, INK, PALE_GREY, printable, probability
 
 FONT = "Helvetica"  # the layout knows its widths
 FAMILY = "Helvetica, Arial, Liberation Sans, sans-serif"  # and these have the same
-LONGEST_LINE = 64
+LONGEST_LINE = 64  # characters, past which the middle is dropped
+WRAPPED_LINE = 40  # characters, past which a list goes on in the next line
 
 # In points. The layout allows 11 for each block character, and 17 for each row.
 BAR_BLOCKS, BAR_LENGTH, NUMBER_WIDTH = 7, 72, 46
 COLUMN_WIDTH, COLUMN_HEIGHT = 10, 42
 _RISING = "▁▂▃▄▅▆▇█"
 
-_CARD = re.compile(r'<g id="(card\d+)".*?</g>', re.DOTALL)
+_CARD = re.compile(r'<g id="(\w+)" class="node".*?</g>', re.DOTALL)
 _ROW = re.compile(r'<text [^>]*? x="([^"]+)" y="([^"]+)"[^>]*>[^<]*</text>')
 
 
@@ -92,6 +93,17 @@ class ColumnChart(NamedTuple):
 Line = Text | Bar | ColumnChart
 
 
+def wrapped(opening: str, items: Sequence[str], ending: str = "") -> list[str]:
+    """A list with commas, broken into lines between its items."""
+    lines = [opening]
+    for item in [*(f"{item}, " for item in items[:-1]), *items[-1:]]:
+        if lines[-1] and len(lines[-1]) + len(item) > WRAPPED_LINE:
+            lines.append("")
+        lines[-1] += item
+    lines[-1] += ending
+    return [line.rstrip() for line in lines]
+
+
 def escaped(words: str, most: int = LONGEST_LINE) -> str:
     """Text for DOT, where both backslashes and entities have a meaning."""
     return graphviz.escape(printable(words, most).replace("&", "&amp;"))
@@ -118,6 +130,8 @@ def redrawn(drawing: str, cards: Mapping[str, Sequence[Line]]) -> str:
     """The SVG with the rows of each node that `cards` names replaced. A line is placed by its last row."""
 
     def card(found: re.Match[str]) -> str:
+        if found[1] not in cards:
+            return found[0]
         lines = iter([last for line in cards[found[1]] for last in (*[None] * (len(line.rows()) - 1), line)])
         return _ROW.sub(
             lambda at: "" if (line := next(lines)) is None else line.draw(float(at[1]), float(at[2])),

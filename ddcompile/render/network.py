@@ -42,7 +42,7 @@ class Beliefs(NamedTuple):
     """What a posterior adds to its network's picture."""
 
     marginals: Mapping[str, Belief]
-    estimates: Callable[[], Mapping[str, Estimated]]  # asked for only if a parameter is drawn
+    estimates: Callable[[list[str]], Mapping[str, Estimated]]  # of the components that are drawn
     evidence: Mapping[str, Any]
     caption: Sequence[str]
 
@@ -78,8 +78,9 @@ class _Drawing:
         parameters = [
             name for name in outline.names if name not in network.variables and name not in self.utilities
         ]
-        self.estimates = beliefs.estimates() if beliefs and parameters else {}
-        self.opened = self._open(parameters) if expanded else set()
+        components = [each for name in parameters for each in network.parameters[name].components if each]
+        self.estimates = beliefs.estimates(components) if beliefs and components else {}
+        self.opened = self._open(parameters) if expanded else {}
         self.named = sum(factor.kind == "feature" for factor in outline.factors) <= MOST_NAMED_FEATURES
         # A bare square on one variable would only be clutter, so the variable's own node counts it.
         self.inside = Counter(factor.members[0] for factor in outline.factors if self._inside(factor))
@@ -90,7 +91,8 @@ class _Drawing:
     def _inside(self, factor: FactorNode) -> bool:
         return len(factor.members) == 1 and not self._labelled(factor)
 
-    def _open(self, parameters: list[str]) -> set[str]:
+    def _open(self, parameters: list[str]) -> dict[str, str]:
+        """The Dirichlets that there is room to open, and the key of each one's chain."""
         parameters = [name for name in parameters if self.network.parameters[name].simplex]
         sizes = (len(chains.links(self.network.parameters[name])) for name in parameters)
         count = sum(total <= MOST_CHAIN_LINKS for total in itertools.accumulate(sizes))
@@ -98,11 +100,12 @@ class _Drawing:
             self.caption.append(
                 f"{count:,} of {len(parameters):,} parameters are opened; around chooses which."
             )
-        return set(parameters[:count])
+        self.caption += [chains.LEGEND] if count else []
+        return {name: f"chain{number}" for number, name in enumerate(parameters[:count])}
 
     def finish(self) -> Picture:
-        picture, keys = self._canvas(), self.keys
-        tails = dict(keys)
+        picture = self._canvas()
+        tails = dict(self.keys)
         for name in self.outline.names:
             if name in self.network.variables:
                 self._add_variable(picture, name)
@@ -110,13 +113,15 @@ class _Drawing:
                 self._add_utility(picture, name)
             elif name in self.opened:
                 parameter = self.network.parameters[name]
-                tails[name] = chains.add_chain(picture, parameter, self.wording.prior(parameter), keys[name])
+                tails[name] = chains.add_chain(
+                    picture, parameter, self.wording.prior(parameter), self.opened[name], self.estimates
+                )
             else:
                 self._add_parameter(picture, name)
 
         def link(name: str, head: str, **style: str) -> None:
             if name in self.opened:
-                style |= {"ltail": f"cluster {keys[name]}"}
+                style |= {"ltail": f"cluster {self.opened[name]}"}
             if name in self.network.parameters:
                 style = {"color": ORANGE} | style
             if picture.engine != "dot":
@@ -131,7 +136,7 @@ class _Drawing:
         ]
         levels = Outline(list(lags), within, []).layers
         for source, child in self.outline.arrows:
-            style = {"lhead": f"cluster {keys[child]}"} if child in self.opened else {}
+            style = {"lhead": f"cluster {self.opened[child]}"} if child in self.opened else {}
             if child in self.network.decisions or (self.slices and (source, child) in self.slices.initial):
                 style["style"] = "dashed"
             if source in lags and child in lags and lags[source] != lags[child]:

@@ -17,17 +17,22 @@ PARTIAL = ("Dashed ones have more links.", "The options around and depth choose 
 
 
 class Focus(NamedTuple):
-    """What lies within `depth` links of some names. With no names, everything."""
+    """What lies within `depth` links of some names. With no names, everything, or else one `step` of a circuit."""
 
     names: tuple[str, ...] = ()
     depth: int = DEPTH
+    step: int | None = None
 
 
-def focus_on(around: Iterable[str] | str | None, depth: int) -> Focus:
+def focus_on(around: Iterable[str] | str | None, depth: int, step: int | None = None) -> Focus:
     if not hasattr(depth, "__index__") or depth < 0:
         raise EvidenceError(f"depth is a whole number of links from 0 up, not {depth!r}")
+    if step is not None and (isinstance(step, bool) or not hasattr(step, "__index__")):
+        raise EvidenceError(f"step is the number of a box in the circuit's picture, not {step!r}")
+    if step is not None and around is not None:
+        raise EvidenceError("step and around each choose a part of the circuit, so give only one of them")
     several = isinstance(around, Iterable) and not isinstance(around, str)
-    return Focus(() if around is None else tuple(around) if several else (around,), depth)  # type: ignore[arg-type]
+    return Focus(() if around is None else tuple(around) if several else (around,), depth, step)  # type: ignore[arg-type]
 
 
 def nearby(groups: Iterable[tuple[Node, ...]], seeds: Iterable[Node], depth: float, most: int) -> list[Node]:

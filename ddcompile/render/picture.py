@@ -16,7 +16,7 @@ import graphviz
 from ddcompile.atomic import replacing
 from ddcompile.errors import Error
 from ddcompile.formats.files import FilePath
-from ddcompile.render.labels import FONT, Line, label, redrawn, row
+from ddcompile.render.labels import FONT, LONGEST_LINE, Line, label, redrawn, row
 from ddcompile.render.style import GREY, INK, printable
 
 MOST_PIXELS = 40e6
@@ -33,10 +33,16 @@ class Picture(graphviz.Digraph):
         return {}
 
     def card(self, name: str, lines: Sequence[Line], **attributes: str) -> None:
-        """Add a node that holds these lines."""
-        key = f"card{len(self._cards)}"
+        """Add a node that holds these lines. Its `id` in the SVG, if one is given, is a single word."""
+        key = attributes.setdefault("id", f"card{len(self._cards)}")
         self._cards[key] = lines
-        self.node(name, label(row for line in lines for row in line.rows()), id=key, **attributes)
+        self.node(name, label(row for line in lines for row in line.rows()), **attributes)
+
+    def part(self, name: str | None = None, **attributes: str) -> Picture:
+        """A graph to fill in and then hand to `subgraph`, whose cards this picture draws."""
+        part = Picture(name, graph_attr=attributes)
+        part._cards = self._cards
+        return part
 
     def pipe(
         self,
@@ -54,10 +60,11 @@ class Picture(graphviz.Digraph):
             data = _laid_out(self.source, kind, engine or self.engine)
         return data if encoding is None else data.decode(encoding)
 
-    def captioned(self, *lines: str) -> Picture:
+    def captioned(self, *lines: str, above: bool = False) -> Picture:
         if lines:
-            rows = (row(part) for line in ("", *lines) for part in textwrap.wrap(printable(line), 64) or [""])
-            self.attr(label=label(rows), labelloc="b", fontsize="13", fontcolor=GREY)
+            parts = [part for line in lines for part in textwrap.wrap(printable(line), LONGEST_LINE)]
+            rows = map(row, [*parts, ""] if above else ["", *parts])
+            self.attr(label=label(rows), labelloc="t" if above else "b", fontsize="13", fontcolor=GREY)
         return self
 
     def written(self, path: FilePath | None) -> Picture:

@@ -11,7 +11,7 @@ from ddcompile.compiler import tree
 from ddcompile.compiler.solver import Solver
 from ddcompile.errors import listing
 from ddcompile.render.labels import Text, tooltip
-from ddcompile.render.nodes import LAMBDA, TIMES, table_name
+from ddcompile.render.nodes import LAMBDA, TIMES, eliminated_names, table_name
 from ddcompile.render.parts import GLIMPSE, PARTIAL, nearby
 from ddcompile.render.picture import Picture, blank
 from ddcompile.render.style import BLUE, GREY, VERMILION, counted, printable
@@ -41,7 +41,7 @@ def draw_steps(
     if around:
         # An indicator is its variable's leaf, and joins a step even if it has a single state.
         asked = set(np.flatnonzero(np.isin(originals, list(around))).tolist())
-        leaves = {solver.places[variable] for variable in around}
+        leaves = set(map(solver.places.get, around))
         seeds = [
             s for s in costs if asked.intersection(plan.variables(s)) or leaves.intersection(operands[s])
         ]
@@ -54,14 +54,14 @@ def draw_steps(
     picture = blank(rankdir="LR" if sources > MOST_ABREAST else "BT", nodesep="0.2", ranksep="0.3")
     numbers = {step: number for number, step in enumerate(costs, 1)}
     for step in sorted(shown):
-        kept = plan.variables(step, tree.KEPT)
-        gone = [plan.shapes.names[variable] for variable in plan.variables(step)[len(kept) :]]
-        over = [plan.shapes.names[variable] for variable in kept]
+        gone = eliminated_names(solver, step)
+        over = [plan.shapes.names[variable] for variable in plan.variables(step, tree.KEPT)]
         leaves_in = [name for operand in operands[step] if (name := _leaf_name(solver, operand))]
         observed = [
             solver.graph.names[v] for v in map(originals.__getitem__, plan.variables(step)) if v in known
         ]
         lines = [
+            Text(f"step {numbers[step]}", BLUE, bold=True),
             Text(f"sum out {listing(gone, PER_LINE)}" if gone else "multiply", bold=True),
             *(Text(f"{TIMES} {printable(name, 44)}", GREY) for name in leaves_in),
             *(Text(line) for line in _wrapped("keeps", over)),
@@ -72,6 +72,7 @@ def draw_steps(
         picture.card(
             f"step {numbers[step]}",
             lines,
+            id=f"step{numbers[step]}",
             shape="box",
             style="filled,dashed" if step in cut else "filled",
             color=BLUE,
@@ -82,7 +83,7 @@ def draw_steps(
     picture.edges((f"step {numbers[a]}", f"step {numbers[b]}") for a, b in edges if a in shown and b in shown)
     legend = [
         f"{counted(len(costs), 'step')}, {counted(int(sum(costs.values())), 'multiply-add')} before zeros are pruned.",
-        "Darker steps cost more.",
+        "Darker steps cost more. The option step opens one by its number.",
     ]
     if len(shown) < len(costs):
         legend += f"{len(shown):,} are shown. {PARTIAL[0]}", PARTIAL[1]
@@ -97,7 +98,8 @@ def _leaf_name(solver: Solver, tensor: int) -> str:
     if tensor >= len(selection.inputs) + len(selection.tables):
         return ""
     table = selection.tables[tensor - len(selection.inputs)]
-    return table_name(table, [names[variable] for variable in table.scope])
+    opening, members, ending = table_name(table, [names[variable] for variable in table.scope])
+    return opening + ", ".join(members) + ending
 
 
 def _wrapped(heading: str, names: list[str]) -> list[str]:

@@ -94,6 +94,24 @@ def test_a_dirichlet_opens_into_its_chain():
     assert "s300 = 1" in nodes(long) and len(groups(long)) < 30
 
 
+def test_a_posterior_opens_into_the_chain_under_the_evidence():
+    model = ddc.parse(
+        "parameter theta ~ dirichlet(1, 2, 3)\nparameter p ~ beta(1, 1)\n"
+        "variable X in {a, b, c}\nvariable Y in {n, y}\nX ~ theta\nY ~ [1 - p, p]"
+    )
+    picture = model.compile().given({"X": "a", "Y": "y"}).render(expanded=True)
+    found = {node.get("id"): lines(node) for node in groups(picture)}
+    # The posteriors are dirichlet(2, 2, 3) and beta(2, 1), whose distribution function is the square.
+    assert [found[f"chain0_component{at}"][1] for at in range(3)] == [f"mean {n / 7:.4g}" for n in (2, 2, 3)]
+    assert found["chain0_sum1"] == ["s2", f"mean {4 / 7:.4g}"]
+    assert found["chain1_component1"] == [
+        "1 - p",
+        "mean 0.3333",
+        f"95%: {1 - 0.975**0.5:.3g} to {1 - 0.025**0.5:.3g}",
+    ]
+    assert "orange frame" in picture.source and "orange frame" not in model.render().source
+
+
 def test_a_circuit_shows_values_derivatives_and_the_best_explanation():
     model = ddc.parse(
         "variable A, B in {n, y}\nA ~ [0.6, 0.4]\nB | A ~ { n: [0.9, 0.1]; y: [0.3, 0.7] }"
@@ -102,9 +120,14 @@ def test_a_circuit_shows_values_derivatives_and_the_best_explanation():
     picture = model.render(evidence={"B": "y"})
     found = nodes(picture)
     assert found["λ A=y"] == ["v 1   d 0.28"]  # P(A=y, B=y)
-    assert found["λ B=n"] == ["v 0   d 0.66"]  # P(B=n), with the finding taken back
+    assert found["λ B=n"] == ["ruled out", "v 0   d 0.66"]  # P(B=n), with the finding taken back
     assert found["P(A=n)"] == ["v 0.6   d 0.1"]
-    assert ["+", "v 0.34", "d 1"] in map(lines, groups(picture))
+    sums = [own for own in map(lines, groups(picture)) if own[0] == "+"]
+    assert {own[1] for own in sums} == {"over A", "over B"}
+    assert sums[-1][2] == "v 0.34   d 1"
+    doubled = {lines(node)[0] for node in groups(picture) if len(node.findall(f".//{SVG}polygon")) == 2}
+    assert doubled == {"λ B=n", "λ B=y"}
+    assert b"Double outlines" in picture.pipe() and b"Double outlines" not in model.render().pipe()
     marked = {lines(node)[0] for node in groups(picture) if thick(node)} - {"+", "\N{MULTIPLICATION SIGN}"}
     assert marked == {"λ A=y", "λ B=y", "P(A=y)", "P(B=y | A=y)"}
 
@@ -112,7 +135,7 @@ def test_a_circuit_shows_values_derivatives_and_the_best_explanation():
 def test_the_root_of_a_circuit_with_data_is_the_new_case_s_probability():
     model = ddc.parse("variable X in {n, y}\nX ~ dirichlet(1, 1)")
     picture = model.compile(data={"X": ["y", "y", "n"]}).render(evidence={"X": "y"})
-    assert nodes(picture)["λ X=y"] == ["v 1   d 0.6"]
+    assert nodes(picture)["λ X=y"] == ["observed", "v 1   d 0.6"]
 
 
 def test_a_large_circuit_has_a_box_per_step():
@@ -120,7 +143,8 @@ def test_a_large_circuit_has_a_box_per_step():
     boxes = list(map(lines, groups(circuit.render())))
     costs = [int(box[-1].split()[0]) for box in boxes]
     assert sum(costs) == circuit.multiply_adds
-    gone = [name for box in boxes if "sum out" in box[0] for name in box[0][8:].split(", ")]
+    assert sorted(box[0] for box in boxes) == sorted(f"step {n + 1}" for n in range(len(boxes)))
+    gone = [name for box in boxes if "sum out" in box[1] for name in box[1][8:].split(", ")]
     assert sorted(gone) == sorted(f"X[{i}]" for i in range(1, 61))
     near = list(map(lines, groups(circuit.render(around="X[30]", depth=0))))
     assert 0 < len(near) < 5 and all("X[30]" in " ".join(box) for box in near)

@@ -1,0 +1,194 @@
+"""One step of a circuit, read back from its SVG and compared with enumeration."""
+
+import math
+import re
+import xml.etree.ElementTree as ET
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import ddcompile as ddc
+from render.test_pictures import SVG, chain, lines, thick
+
+
+class Drawn(NamedTuple):
+    words: str
+    value: Decimal
+    derivative: Decimal
+    in_map: bool
+    operands: list[str]
+
+
+def read(picture):
+    """The nodes by their ids, and the caption."""
+    everything = list(ET.fromstring(picture.pipe()).iter(f"{SVG}g"))
+    edges = [g.find(f"{SVG}title").text.split("->") for g in everything if g.get("class") == "edge"]
+    found = {}
+    for node in (g for g in everything if g.get("class") == "node"):
+        *words, numbers = lines(node)
+        operands = [operand for operand, result in edges if result == node.get("id")]
+        found[node.get("id")] = Drawn(
+            " ".join(words), *map(Decimal, numbers.split()[1::2]), thick(node), operands
+        )
+    return found, caption(picture)
+
+
+def caption(picture):
+    return re.search(r'label="([^"]*)" labelloc', picture.source)[1].replace(r"\n", " ")
+
+
+def step_count(circuit, evidence=None):
+    return int(re.search(r"Step 1 of (\d+)", caption(circuit.render(evidence=evidence, step=1)))[1])
+
+
+def close(shown, right):
+    """As near as three digits in each of three factors allow."""
+    return abs(shown - Decimal(right)) <= Decimal("0.016") * Decimal(right)
+
+
+def settings(words):
+    return {name: int(state) for name, state in re.findall(r"([A-Z])=(\d+)", words)}
+
+
+def loopy(sizes):
+    """A network with two loops, and its joint table."""
+    generator = np.random.default_rng(0)
+    states = {name: list(range(size)) for name, size in zip("ABCDE", sizes, strict=True)}
+    families = ["A", "AB", "AC", "BCD", "ADE"]
+    tables = [
+        generator.dirichlet(np.ones(len(states[family[-1]])), [len(states[name]) for name in family[:-1]])
+        for family in families
+    ]
+    model = ddc.Model.from_tables(states, dict(zip(map(tuple, families), tables, strict=True)))
+    return model, np.einsum(f"{','.join(families)}->ABCDE", *tables)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    [((2, 3, 2, 2, 2), {}), ((2, 1, 3, 2, 2), {"observed": ["D"]}), ((5, 8, 4, 3, 2), {})],
+    ids=["whole", "copies", "excerpts"],
+)
+def test_every_step_agrees_with_enumeration(sizes, options):
+    model, prior = loopy(sizes)
+    circuit, evidence = model.compile(**options), {"D": 1, "E": {0: 0.25, 1: 1}}
+    retracted = prior * [0.25, 1]
+    joint = retracted * (np.arange(sizes[3]) == 1)[:, None]
+    best = dict(zip("ABCDE", np.unravel_index(joint.argmax(), sizes), strict=True))
+    excerpts = 0
+    for step in range(1, step_count(circuit, evidence) + 1):
+        nodes, words = read(circuit.render(evidence=evidence, step=step))
+        whole = "too large" not in words
+        excerpts += not whole
+        shared = settings(words.partition("Throughout")[2])
+        assert sum("_term" in key for key in nodes) <= 48
+        for key, node in nodes.items():
+            states = settings(node.words) if key.startswith("leaf") else shared | settings(node.words)
+            if "_term" in key:
+                states |= settings(nodes[key.partition("_term")[0]].words)
+            elif not key.startswith(("leaf", f"step{step}_")):
+                # An operand may lack a variable of the caption. It is checked as its own step's result.
+                continue
+            # A copy of an observed variable may disagree with another, which no assignment does.
+            if not (options and " D=0" in f" {node.words}".replace("(", " ")):
+                place = tuple(states.get(name, slice(None)) for name in "ABCDE")
+                assert close(node.value * node.derivative, joint[place].sum()), (step, key)
+                assert node.in_map == (states.items() <= best.items()), (step, key)
+            values = [nodes[operand].value for operand in node.operands]
+            if node.words.startswith("+"):
+                assert "shown" in node.words or close(sum(values), node.value)
+            elif values:
+                assert close(math.prod(values), node.value)
+            elif node.words.startswith("λ D") and not options:
+                assert close(node.derivative, retracted[:, :, :, states["D"]].sum())
+        assert (
+            sum(node.in_map for key, node in nodes.items() if re.fullmatch(rf"step{step}_entry\d+", key)) == 1
+        )
+    assert "is the root" in words
+    assert bool(excerpts) == (sizes[0] == 5)
+
+
+def test_an_operand_is_the_result_of_the_step_that_it_names():
+    circuit, evidence, seen = loopy((2, 3, 2, 2, 2))[0].compile(), {"D": 1}, {}
+    repeats = 0
+    for step in range(1, step_count(circuit) + 1):
+        for key, node in read(circuit.render(evidence=evidence, step=step))[0].items():
+            repeats += key in seen
+            assert seen.setdefault(key, node)[1:4] == node[1:4]
+    assert repeats > 10
+
+
+def test_an_excerpt_has_the_likeliest_entries():
+    circuit = ddc.parse("variable A in 0..99\nA ~ binomial(99, 0.5)").compile()
+    nodes, words = read(circuit.render(evidence={}, step=1))
+    assert sorted(settings(node.words)["A"] for key, node in nodes.items() if "_term" in key) == [
+        *range(38, 62)
+    ]
+    assert nodes["step1_entry0"][:3] == ("+ over A 24 of 100 terms shown", 1, 1)
+    assert "too large to draw whole" in words
+    assert "They are the first" in caption(circuit.render(step=1))
+
+
+def test_values_stay_right_far_below_the_range_of_floats():
+    circuit = chain(1000).compile()
+    evidence = {f"X[{i}]": "ab"[i % 2] for i in range(1, 1001)}
+    right = Decimal("0.7") * Decimal("0.2") ** 500 * Decimal("0.1") ** 499
+    count = step_count(circuit)
+    for step in (1, count // 2, count):
+        nodes, _ = read(circuit.render(evidence=evidence, step=step))
+        assert all(close(node.value * node.derivative, right * node.in_map) for node in nodes.values())
+        assert any(node.in_map for node in nodes.values())
+
+
+@pytest.mark.parametrize(
+    ("text", "evidence", "root"),
+    [
+        (
+            "variable A, B in 0..3\nA ~ [0.1, 0.2, 0.3, 0.4]\nB ~ [0.4, 0.3, 0.2, 0.1]\nC = A + B",
+            {"C": 2},
+            0.1 * 0.2 + 0.2 * 0.3 + 0.3 * 0.4,
+        ),
+        (
+            "variable A, B, C in 0..40\nA ~ binomial(40, 0.5)\nB ~ binomial(40, 0.5)\n"
+            "C ~ binomial(40, 0.5)\nD = A + B + C",
+            {"D": 50},
+            math.comb(120, 50) / 2**120,
+        ),
+        (
+            "parameter p ~ beta(1, 1)\nvariable A, B in 0..1\nA ~ [1 - p, p]\nB ~ [1 - p, p]",
+            {"A": 1, "B": 1},
+            1 / 3,
+        ),
+        (
+            "parameter p ~ beta(1, 1)\nvariable A, B in 0..1\nA ~ [1 - p, p]\nB ~ [1 - p * p, p * p]",
+            {"B": 1},
+            1 / 3,
+        ),
+        ("variable A, B in 0..1\nfactor A, B ~ { 0, 0: 30; _, _: 10 }", {"A": 0}, 40),
+    ],
+    ids=["sum", "long sums", "counts", "quadrature", "Markov"],
+)
+def test_the_terms_of_any_step_add_up_to_the_root(text, evidence, root):
+    circuit = ddc.parse(text).compile()
+    for step in range(1, step_count(circuit, evidence) + 1):
+        nodes, words = read(circuit.render(evidence=evidence, step=step))
+        results = [node for key, node in nodes.items() if re.fullmatch(rf"step{step}_entry\d+", key)]
+        assert "too large" in words or close(sum(node.value * node.derivative for node in results), root)
+        for node in results:
+            values = [nodes[operand].value for operand in node.operands]
+            if node.words.startswith("+"):
+                assert sum(values) <= node.value * Decimal("1.02")
+                assert "shown" in node.words or close(sum(values), node.value)
+    assert close(results[0].value * results[0].derivative, root)
+
+
+def test_a_step_that_does_not_exist_is_refused():
+    circuit = chain(3).compile()
+    for step, message in ((0, "its steps are 1 to"), (99, "no step 99"), ("2", "step is the number")):
+        with pytest.raises(ddc.EvidenceError, match=message):
+            circuit.render(step=step)
+    with pytest.raises(ddc.EvidenceError, match="only one of them"):
+        circuit.render(step=1, around="X[1]")
+    with pytest.raises(ddc.EvidenceError, match="no steps"):
+        ddc.parse("variable X in real\nX ~ normal(0, 1)").compile().render(step=1)
