@@ -37,7 +37,7 @@ class Assessment:
 
     @cached_property
     def _marginal_likelihood(self) -> MarginalLikelihood:
-        from ddcompile.learning.evidence import marginal_likelihood
+        from ddcompile.learning.marginal_likelihood import marginal_likelihood
 
         return marginal_likelihood(self._learnt)
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ddcompile.errors import Error, TooLargeError
-from ddcompile.learning.answers import log_likelihoods
+from ddcompile.learning.likelihoods import log_likelihoods
 from ddcompile.learning.result import Learnt, Result
 from ddcompile.model.cases import Cases, Steps
 from ddcompile.model.network import Network

@@ -17,7 +17,8 @@ from ddcompile.errors import EvidenceError
 from ddcompile.inference.arguments import Seed, generator
 from ddcompile.inference.estimates import Estimate
 from ddcompile.inference.rows import Rows
-from ddcompile.learning import answers, effects, quantities, replicates
+from ddcompile.learning import effects, formulas, replicates
+from ddcompile.learning.at_draws import posterior_draws
 from ddcompile.learning.result import Learnt
 from ddcompile.model.cases import MOST_MEMBERS
 from ddcompile.model.expressions import Component
@@ -107,10 +108,10 @@ class Predictions:
     def posterior(self, formula: str, given: Mapping[str, Any] | None = None) -> Estimate:
         """The posterior of a formula of parameters, such as "b - a", or of a let, at the inputs `given`."""
         result = self._learnt.result
-        expression = quantities.formula_of(result.space.declared, formula, given)
+        expression = formulas.formula_of(result.space.declared, formula, given)
         if isinstance(expression, Component):
             return self.parameters()[expression.name]
-        return quantities.posterior_of_formula(
+        return formulas.posterior_of_formula(
             result, formula.strip(), expression, generator(self._learnt.seed)
         )
 
@@ -129,7 +130,7 @@ class Predictions:
         if cases is None or not (cases.columns or cases.steps):
             raise EvidenceError("this fit holds no rows to imitate; give a table, as in simulate(like=table)")
         random = self._random if seed is None else generator(seed)
-        draw = answers.posterior_draws(learnt.result, 1, random)
+        draw = posterior_draws(learnt.result, 1, random)
         if cases.steps:
             outcomes = (*earlier.columns, *earlier.steps.columns) if earlier and earlier.steps else ()
             rows, keys = replicates.replicate_steps(space, draw, cases, outcomes, random)

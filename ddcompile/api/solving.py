@@ -15,8 +15,8 @@ from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import EvidenceError, TooLargeError
 from ddcompile.inference.arguments import budget
 from ddcompile.learning import methods
-from ddcompile.learning.filled import filled
 from ddcompile.learning.ordering import Order
+from ddcompile.learning.plug_in import plugged_in
 from ddcompile.learning.result import Learnt, Settings
 from ddcompile.model.network import Network
 from ddcompile.model.variables import Matcher, Variable
@@ -51,7 +51,7 @@ def learnt_from(
 
 
 def model_at(space: ParameterSpace, values: np.ndarray) -> Model:
-    return Model(filled(space.declared, space.network.parameters.views(values)))
+    return Model(plugged_in(space.declared, space.network.parameters.views(values)))
 
 
 def _variable(network: Network, name: str) -> Variable:

@@ -20,7 +20,8 @@ from ddcompile.inference.averages import Programs, explain_rows, score_rows
 from ddcompile.inference.compiled import Compiled, parameters_only
 from ddcompile.inference.row_program import RowProgram, affordable_draws
 from ddcompile.inference.rows import Rows, Scores
-from ddcompile.learning.answers import as_recorded, posterior_draws
+from ddcompile.learning.at_draws import posterior_draws
+from ddcompile.learning.likelihoods import as_recorded
 from ddcompile.learning.result import Learnt
 from ddcompile.lowering.draws import Draws
 from ddcompile.model.network import Network

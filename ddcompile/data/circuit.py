@@ -61,7 +61,7 @@ class _Factor(NamedTuple):
 
 def build_circuit(space: ParameterSpace, incomplete: IncompleteRows) -> DataCircuit:
     """Raises TooLargeError, before taking the memory, if the cases have too little in common."""
-    return _CircuitBuilder(space, incomplete).parts()
+    return _CircuitBuilder(space, incomplete).build()
 
 
 def elimination_order(space: ParameterSpace, hidden: set[int], factors: list[int]) -> list[int]:
@@ -143,7 +143,7 @@ class _CircuitBuilder:
         self.buckets, self.operands = [np.zeros((0, 3), np.int64)], [np.zeros(0, np.int32)]
         self.nodes, self.spent = 0, 0.0
 
-    def parts(self) -> DataCircuit:
+    def build(self) -> DataCircuit:
         space, incomplete = self.space, self.incomplete
         entries = sum(space.graph.entries(space.graph.factors[factor].scope) for factor in self.factors)
         self._charge(min(entries, 10**300), ())

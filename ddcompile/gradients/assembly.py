@@ -48,7 +48,7 @@ Address = tuple[int, bool]  # and whether it advances with the block
 _NOWHERE: Address = 0, False
 
 
-class HiddenParts(NamedTuple):
+class TapeCircuit(NamedTuple):
     """A data circuit whose leaves' logarithms are the node `leaves`. See `DataCircuit` and `Tape` for the rest."""
 
     leaves: int
@@ -60,25 +60,25 @@ class HiddenParts(NamedTuple):
     depth: float
 
 
-_NO_PARTS = HiddenParts(-1, np.zeros((0, 3), np.int64), *np.zeros((2, 0), np.uint32), np.zeros(0), 0, 0.0)  # type: ignore[call-arg]
+_NO_CIRCUIT = TapeCircuit(-1, np.zeros((0, 3), np.int64), *np.zeros((2, 0), np.uint32), np.zeros(0), 0, 0.0)  # type: ignore[call-arg]
 
 
-def summing_tape(graph: Graph, settings: np.ndarray, hidden: HiddenParts | None, memory: float) -> Tape:
+def summing_tape(graph: Graph, settings: np.ndarray, hidden: TapeCircuit | None, memory: float) -> Tape:
     """For the graph's sum, and its gradient by the first input."""
     graph.settle()
-    return _Assembler(graph, graph.weights, hidden or _NO_PARTS, None).tape(settings, memory)
+    return _Assembler(graph, graph.weights, hidden or _NO_CIRCUIT, None).tape(settings, memory)
 
 
 def reading_tape(graph: Graph, settings: np.ndarray, outputs: Places, memory: float) -> Tape:
     """For the values at some places, and nothing else."""
-    return _Assembler(graph, {}, _NO_PARTS, outputs).tape(settings, memory)
+    return _Assembler(graph, {}, _NO_CIRCUIT, outputs).tape(settings, memory)
 
 
 class _Assembler:
     """A node's adjoint lies `shift` beyond its value. `loops` has the nodes that run in blocks, by their length."""
 
     def __init__(
-        self, graph: Graph, weights: dict[int, Column], hidden: HiddenParts, outputs: Places | None
+        self, graph: Graph, weights: dict[int, Column], hidden: TapeCircuit, outputs: Places | None
     ) -> None:
         self.graph = graph
         self.weights = weights

@@ -15,7 +15,7 @@ from ddcompile.data.circuit import DataCircuit
 from ddcompile.data.estep import EStep
 from ddcompile.data.space import Derived, ParameterSpace
 from ddcompile.data.statespace import StateSpaceEStep
-from ddcompile.gradients.assembly import HiddenParts
+from ddcompile.gradients.assembly import TapeCircuit
 from ddcompile.gradients.cells import cell_edges, log_shares
 from ddcompile.gradients.components import Components
 from ddcompile.gradients.graph import Form, Graph, Places, constant
@@ -30,7 +30,7 @@ from ddcompile.model.variables import Variable
 FEWEST_APART = 64  # instances of one row or one state, from which they repay instructions of their own
 
 
-def add_likelihood(components: Components, estep: EStep) -> HiddenParts | None:
+def add_likelihood(components: Components, estep: EStep) -> TapeCircuit | None:
     """Add the complete families to the graph's sum, and give the circuit for the rest."""
     graph = components.graph
     if isinstance(estep, StateSpaceEStep):
@@ -56,7 +56,7 @@ def add_likelihood(components: Components, estep: EStep) -> HiddenParts | None:
     return _joined(graph, circuits, float(depth)) if circuits else None
 
 
-def _joined(graph: Graph, circuits: list[tuple[DataCircuit, float, Places]], depth: float) -> HiddenParts:
+def _joined(graph: Graph, circuits: list[tuple[DataCircuit, float, Places]], depth: float) -> TapeCircuit:
     """One circuit, with the leaves of all first, whose roots count by their powers."""
     places = []
     operands = []
@@ -75,7 +75,7 @@ def _joined(graph: Graph, circuits: list[tuple[DataCircuit, float, Places]], dep
         roots.append(numbers[circuit.roots])
         leaf += leaves
         node += circuit.nodes - leaves
-    return HiddenParts(
+    return TapeCircuit(
         graph.gathered(*map(np.concatenate, zip(*places, strict=True))),
         _merged(np.concatenate([circuit.buckets for circuit, _, _ in circuits])),
         np.concatenate(operands),

@@ -1,19 +1,18 @@
-"""Parameters' posteriors from an incomplete data set.
+"""Parameters' posteriors from an incomplete data set. `methods` chooses the method, and each hands back a `result`.
 
-exact, gibbs, nuts, em, bp   one method each, among which `methods` chooses; `mode` is EM's for any prior
-convergence, diagnostics     when a sampler may stop
-chains, starts               Gibbs's sweeps and its search, and where they begin
-moves, jumps, near, light    steps without a closed form; jumps and swaps between modes; modes too light to visit
-target, coordinates          the posterior's log density and gradient, and the unconstrained space that it lives on
-trajectories, metric         the NUTS kernel, and the metric that it is given
-hamiltonian, initial         its search and warm-up, and where they begin
-hopping, state_jumps         its moves between modes, and between states that other parameters must follow
-pooling, heavy_tails         how far to non-centre a hierarchy; the moments that do not exist
-labels, symmetry             the symmetries of hidden states, and the test for one; `permutations` has their groups
-terms, ordering              one labelling of an exact posterior; which labelling any fit reports
-result, beliefs, sampled     what a method hands back; `drawn` is NUTS's
-evidence, bridge             the marginal likelihood, and its estimate from draws
-charts, proposals, folding   the density that is weighed, those that it is weighed against, and one labelling of it
-answers, quantities          the posterior of a probability, and of a formula
-filled, replicates, saved    the network at the means, a replicate data set, and the .ddf file
+| topic | modules |
+|---|---|
+| exact | exact, conjugacy; relabelling gives one labelling of an exact posterior |
+| EM | em; posterior_mode for priors of any kind; baum_welch, slices and normal_rows for hidden chains |
+| Gibbs | gibbs, gibbs_chains, dirichlet_starts, griddy_gibbs, constraints; path_gibbs for hidden chains |
+| its modes | metropolis, student_mixture, label_swaps, minor_modes |
+| NUTS | nuts, hamiltonian, trajectories, metric, initial_points; mode_jumping, reversible_jump |
+| its density | target, coordinates, noncentring |
+| all samplers | multistart, convergence, diagnostics |
+| belief propagation | bp |
+| label switching | labels, symmetry, permutations, ordering |
+| results | result, factorised, draws, rao_blackwell; saved is the .ddf file |
+| marginal likelihood | marginal_likelihood, bridge, posterior_density, proposals, fundamental_domain |
+| after a fit | questions, probabilities, effects, likelihoods, at_draws, replicates, plug_in |
+| formulas | formulas; heavy_tails and formula_tails find the moments that do not exist |
 """

@@ -16,11 +16,11 @@ from ddcompile.data.estep import EStep
 from ddcompile.data.integrals import integrates_steps
 from ddcompile.data.space import ParameterSpace
 from ddcompile.gradients import tape
+from ddcompile.learning.conjugacy import conjugate_components
 from ddcompile.learning.em import STARTS, PointEstimate, ascend, refuse_constraints
-from ddcompile.learning.hopping import ModeHopping
-from ddcompile.learning.initial import initial_points
+from ddcompile.learning.initial_points import initial_points
 from ddcompile.learning.labels import Labels
-from ddcompile.learning.mode import drawn_from_only
+from ddcompile.learning.mode_jumping import ModeJumping
 from ddcompile.learning.normal_rows import NormalRows, expected_logs
 from ddcompile.learning.slices import SliceEStep, SliceFlows
 from ddcompile.learning.target import Target
@@ -113,14 +113,14 @@ class BaumWelch:
         estep.refuse_impossible()
         self.flows = estep.hidden if isinstance(estep.hidden, SliceFlows) else SliceFlows(estep)
         self.normals = NormalRows(space, self.flows)
-        self.closed = drawn_from_only(estep)
+        self.closed = conjugate_components(estep)
         self.powers = np.maximum(np.nan_to_num(space.pseudo_counts) - 1, 0)
         counted = np.append(space.simplex & ~self.closed, space.floors[space.size :] > -np.inf)
         for row in space.derived.values():
             counted[row.span] &= row.child not in estep.sketched
         self.slots = np.flatnonzero(counted)
         self.target = Target(_Completed(estep, self.slots), mode=mode)
-        self.hops = ModeHopping(self.target, labels, random)
+        self.jumping = ModeJumping(self.target, labels, random)
         self.free = np.flatnonzero(~self.closed[self.target.coordinates.owners])
         self.spreads = np.zeros(len(self.normals.rows))
         for values, rows in self.normals.uses.values():
@@ -166,7 +166,7 @@ class BaumWelch:
         weights = np.array([each.counts[: space.size] for each in expected]) + self.powers
         weights = np.where(space.totals(weights) > 0, weights, space.pseudo_counts)
         values = np.where(self.closed, weights / space.totals(weights), values)
-        return self.relabelled(self._climbed(values, expected), self.hops.favoured)
+        return self.relabelled(self._climbed(values, expected), self.jumping.favoured)
 
     def relabelled(self, values: np.ndarray, move: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """After a move among the mirrors. The lines that stay keep every digit."""

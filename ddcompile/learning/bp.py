@@ -20,9 +20,9 @@ from ddcompile.data.estep import EStep
 from ddcompile.data.space import weighted_sum
 from ddcompile.engine.program import DOWNWARD
 from ddcompile.errors import ModelError, TooLargeError
-from ddcompile.learning.beliefs import GridBelief, Independent
+from ddcompile.learning.conjugacy import GRIDDED, non_conjugate
+from ddcompile.learning.factorised import FactorisedPosterior, GridBelief
 from ddcompile.learning.labels import Labels
-from ddcompile.learning.moves import GRIDDED, non_conjugate
 from ddcompile.learning.result import Result
 from ddcompile.progress import progress
 
@@ -198,7 +198,7 @@ def bp(estep: EStep, labels: Labels, random: np.random.Generator, iterations: in
     order = np.lexsort((links.links, links.totals(chances)))
     pseudo_counts[links.components[order]] = cavities[order]
     extras[links.components[order]] = chances[order]
-    result = Independent(
+    result = FactorisedPosterior(
         space, pseudo_counts, extras, {n: GridBelief(g.steps, g.weights()) for n, g in grids.items()}
     )
     result.method = "bp"

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ddcompile.learning.charts import Chart
 from ddcompile.learning.diagnostics import BATCHES, diagnose
-from ddcompile.learning.folding import Folding
+from ddcompile.learning.fundamental_domain import FundamentalDomain
+from ddcompile.learning.posterior_density import PosteriorDensity
 from ddcompile.learning.proposals import NormalScores, elliptical
 from ddcompile.progress import progress
 
@@ -60,36 +60,36 @@ class MarginalLikelihood(NamedTuple):
 
 
 def log_mass(
-    chart: Chart, chains: np.ndarray, folding: Folding, random: np.random.Generator
+    density: PosteriorDensity, chains: np.ndarray, domain: FundamentalDomain, random: np.random.Generator
 ) -> MarginalLikelihood:
-    """Of the chart's density within the folding's domain. `chains` are points there: (chain, draw, coordinate)."""
+    """Of the density within the domain. `chains` are points there: (chain, draw, coordinate)."""
     count, length, dimension = chains.shape
     draws = chains.swapaxes(0, 1).reshape(-1, dimension)
     cuts = [count * int(length * share) for share in (FITTING, FITTING + CHOOSING)]
-    scores = NormalScores(draws[: cuts[0]], chart.sizes)
+    scores = NormalScores(draws[: cuts[0]], density.sizes)
     fitting, choosing, weighed = np.split(scores.spread(draws, random), cuts)
-    block = max(int(BLOCK // (chart.numbers + len(fitting))), 1)
+    block = max(int(BLOCK // (density.numbers + len(fitting))), 1)
 
     def blockwise(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
         logs = np.concatenate([function(points[at : at + block]) for at in range(0, len(points), block)])
         return np.where(logs < np.inf, logs, -np.inf)
 
-    proposals = [*elliptical(fitting, random), *chart.proposals(fitting, random)]
+    proposals = [*elliptical(fitting, random), *density.proposals(fitting, random)]
     proposal = max(proposals, key=lambda each: blockwise(each.log_density, choosing).mean())
 
     def log_ratios(points: np.ndarray) -> np.ndarray:
         advance(len(points))
         rounded, logs = scores.rounded(points)
-        return logs + chart.log_density(rounded) - proposal.log_density(points)
+        return logs + density.log_density(rounded) - proposal.log_density(points)
 
     def log_ratios_within(points: np.ndarray) -> np.ndarray:
-        inside = folding.contains(chart.values(scores.rounded(points)[0])) if folding.levels else True
+        inside = domain.contains(density.values(scores.rounded(points)[0])) if domain.levels else True
         return np.where(inside, log_ratios(points), -np.inf)
 
     with progress("Weighing", None) as advance:
         posterior = blockwise(log_ratios, weighed).reshape(-1, count)
         proposed = np.zeros(0)
-        for _ in range(int(np.clip(AFFORDABLE / (ROUND * chart.work), 1, MOST_ROUNDS))):
+        for _ in range(int(np.clip(AFFORDABLE / (ROUND * density.work), 1, MOST_ROUNDS))):
             sizes = np.diff([*range(0, ROUND, block), ROUND])
             drawn = (blockwise(log_ratios_within, proposal.sample(size, random)) for size in sizes)
             proposed = np.concatenate([proposed, *drawn])

@@ -17,8 +17,10 @@ from ddcompile.errors import TooLargeError, listing
 from ddcompile.learning.diagnostics import diagnose, spread_errors
 from ddcompile.learning.result import Effort, Result
 
+DISAGREEING = 1.3  # an R-hat that suggests separate modes
 
-class Standard(NamedTuple):
+
+class Precision(NamedTuple):
     """What every component must reach: effective draws, and the relative error of its standard deviation."""
 
     draws: float
@@ -27,8 +29,8 @@ class Standard(NamedTuple):
 
 R_HAT = 1.01  # with 400 effective draws, the advice of Vehtari and others (2021)
 STUCK = 1.5  # an R-hat at which a parameter is named beside the worst
-ENOUGH = Standard(400, 0.08)  # A standard deviation is then hardly ever off by a quarter.
-PLENTY = Standard(4000, 0.025)  # sought while the work is below CHEAP
+ENOUGH = Precision(400, 0.08)  # A standard deviation is then hardly ever off by a quarter.
+PLENTY = Precision(4000, 0.025)  # sought while the work is below CHEAP
 
 KEPT = 12_000  # draws of all chains: thrice the most effective ones that are sought, as thinning halves them
 KEPT_PER_CHAIN = 200  # draws, with fewer of which R-hat is too noisy
@@ -42,7 +44,7 @@ CHEAP, AFFORDABLE = 1e9, 6e10  # nanoseconds of work: a wait that goes unnoticed
 Advance = Callable[[float], None]
 
 
-class Record:
+class Trace:
     """Every `stride`-th sweep, with axes (sweep, chain, *shape). The stride doubles whenever the room is full."""
 
     def __init__(self, space: ParameterSpace, effective: float, chains: int, shape: tuple[int, ...]) -> None:
@@ -74,7 +76,7 @@ class Record:
         self.sweeps += len(sweeps)
 
 
-class Look:
+class Diagnostics:
     """The diagnostics of some components. Chains that have `missed` a heavy mode have no R-hat.
 
     `draws` has axes (draw, chain, component), and each draw's `means` and `variances` have only those components.
@@ -96,7 +98,7 @@ class Look:
         self.size = float(self.sizes.min(initial=self.stored))
         self.spread_error = float(self.errors.max(initial=0))
 
-    def meets(self, standard: Standard) -> bool:
+    def meets(self, standard: Precision) -> bool:
         return (
             self.r_hat <= R_HAT and self.size >= standard.draws and self.spread_error <= standard.spread_error
         )
@@ -113,7 +115,7 @@ class Sampler(abc.ABC):
         self.space = space
         self.effort = effort
         self.required = ENOUGH._replace(draws=max(ENOUGH.draws, effort.draws or 0))
-        self.record = Record(space, self.required.draws, effort.chains or 1, shape)
+        self.record = Trace(space, self.required.draws, effort.chains or 1, shape)
         self.plenty = PLENTY._replace(draws=max(self.required.draws, min(PLENTY.draws, self.record.room / 3)))
 
     @property
@@ -123,20 +125,20 @@ class Sampler(abc.ABC):
 
     @abc.abstractmethod
     def run(self, sweeps: int, advance: Advance) -> np.ndarray:
-        """Record so many more sweeps, and align the draws. Gives the components that vary."""
+        """Trace so many more sweeps, and align the draws. Gives the components that vary."""
 
     @abc.abstractmethod
-    def look(self, components: np.ndarray) -> Look: ...
+    def look(self, components: np.ndarray) -> Diagnostics: ...
 
     @abc.abstractmethod
-    def adapt(self, look: Look, limit: int, advance: Advance) -> None:
+    def adapt(self, look: Diagnostics, limit: int, advance: Advance) -> None:
         """Learn from a look that failed, which may restart the record."""
 
-    def ahead(self, look: Look | None, sought: Standard) -> int:
+    def ahead(self, look: Diagnostics | None, sought: Precision) -> int:
         """The sweeps until the next look."""
         return max(math.ceil(self.record.sweeps * (GROWTH - 1)), FIRST_LOOK - self.record.sweeps)
 
-    def until_enough(self, advance: Advance) -> Look:
+    def until_enough(self, advance: Advance) -> Diagnostics:
         """Sweep until every component passes, or `effort.iterations` times, or until it is hopeless."""
         record = self.record
         required = self.required
@@ -163,7 +165,7 @@ class Sampler(abc.ABC):
             self.adapt(look, limit, advance)
             ahead = self.ahead(look, sought)
 
-    def report(self, result: Result, look: Look, unit: str, faults: tuple[str, ...] = ()) -> None:
+    def report(self, result: Result, look: Diagnostics, unit: str, faults: tuple[str, ...] = ()) -> None:
         """Give the result its verdict, its diagnostics and its notes. Any `faults` count against it."""
         chains, sweeps, _ = self.extent
         required = self.required

@@ -12,7 +12,8 @@ from ddcompile.errors import EvidenceError, listing
 from ddcompile.inference.arguments import generator
 from ddcompile.inference.estimates import Estimate, Point, Sampled
 from ddcompile.inference.expectation import Event, event_test
-from ddcompile.learning import answers
+from ddcompile.learning.probabilities import posterior_of_probability, probability_at_draws
+from ddcompile.learning.questions import Question, question
 from ddcompile.learning.result import Learnt
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import variables_of
@@ -58,23 +59,23 @@ def _hidden(learnt: Learnt) -> set[str]:
 
 def _question(
     learnt: Learnt, event: Event, given: Mapping[str, Any] | None, do: Intervention | None
-) -> answers.Question:
+) -> Question:
     declared = learnt.result.space.declared
     if do is None:
-        return answers.question(declared, event, given)
+        return question(declared, event, given)
     declared.closed("an intervention")
     network = intervened(
         learnt, do, [*variables_of(event_test(declared, event)), *Evidence(declared, given).described()]
     )
     setting = ", ".join(f"{name}={value}" for name, value in do.items())
-    return answers.question(network, event, given, setting and f"do({setting})")
+    return question(network, event, given, setting and f"do({setting})")
 
 
 def probability(
     learnt: Learnt, event: Event, given: Mapping[str, Any] | None, do: Intervention | None
 ) -> Estimate:
-    question = _question(learnt, event, given, do)
-    return answers.posterior_of_probability(learnt.result, question, generator(learnt.seed), learnt.device)
+    asked = _question(learnt, event, given, do)
+    return posterior_of_probability(learnt.result, asked, generator(learnt.seed), learnt.device)
 
 
 def effect(
@@ -89,9 +90,9 @@ def effect(
         raise EvidenceError("an effect needs an intervention, as in do={'Drug': 'yes'}")
     questions = [_question(learnt, event, given, each) for each in (do, versus)]
     first, second = (
-        answers.at_draws(learnt.result, q, generator(learnt.seed), learnt.device) for q in questions
+        probability_at_draws(learnt.result, q, generator(learnt.seed), learnt.device) for q in questions
     )
-    name = " - ".join(question.name for question in questions)
+    name = " - ".join(asked.name for asked in questions)
     return (
         Point(name, first[0] - second[0]) if learnt.result.method == "em" else Sampled(name, first - second)
     )

@@ -15,10 +15,10 @@ from ddcompile.data.estep import EStep
 from ddcompile.data.space import ParameterSpace, weighted_sum
 from ddcompile.errors import ModelError
 from ddcompile.inference.estimates import Estimate, OnStates, Point, no_spread
+from ddcompile.learning.dirichlet_starts import edges, scattered
+from ddcompile.learning.griddy_gibbs import GriddyGibbs
 from ddcompile.learning.labels import Labels
-from ddcompile.learning.moves import GriddyGibbs
 from ddcompile.learning.result import Result
-from ddcompile.learning.starts import edges, scattered
 from ddcompile.numerics import logarithm
 from ddcompile.progress import progress
 
@@ -113,8 +113,8 @@ def em(
 ) -> PointEstimate:
     space = data.space
     statistics = data.statistics
-    moves = GriddyGibbs(space, statistics)
-    moves.refuse_definitions("em")
+    griddy = GriddyGibbs(space, statistics)
+    griddy.refuse_definitions("em")
     refuse_constraints(space)
     powers = np.maximum(space.pseudo_counts - 1, 0)
     logs = space.log_means(statistics.counts[None])
@@ -129,33 +129,33 @@ def em(
         return likelihoods + weighted_sum(powers, logs), counts
 
     def maximise(logs: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        logs = _m_step(moves, logs, counts, powers)
+        logs = _m_step(griddy, logs, counts, powers)
         labels.favour(logs, powers)
         return logs
 
     with np.errstate(over="ignore", invalid="ignore"):
-        ascent = ascend(logs, expect, maximise, iterations, not (statistics.open.any() or moves.causes))
+        ascent = ascend(logs, expect, maximise, iterations, not (statistics.open.any() or griddy.causes))
         space.check_explained(ascent.point, ascent.expected)
-        means = _means(moves, ascent.point[None], ascent.expected[None])
+        means = _means(griddy, ascent.point[None], ascent.expected[None])
     return ascent.described(PointEstimate(space, np.exp(ascent.point), means))
 
 
-def _m_step(moves: GriddyGibbs, logs: np.ndarray, counts: np.ndarray, powers: np.ndarray) -> np.ndarray:
+def _m_step(griddy: GriddyGibbs, logs: np.ndarray, counts: np.ndarray, powers: np.ndarray) -> np.ndarray:
     """The mode given the expected counts, or a climb toward it. A row with no weight has its prior mean."""
-    space = moves.space
+    space = griddy.space
     weights = counts[:, : space.size] + powers
     weights = np.where(space.totals(weights) > 0, weights, space.pseudo_counts)
-    logs = np.where(moves.weighed(counts), logs, logarithm(weights / space.totals(weights)))
-    moves.climb(logs, counts, powers)
+    logs = np.where(griddy.weighed(counts), logs, logarithm(weights / space.totals(weights)))
+    griddy.climb(logs, counts, powers)
     return logs
 
 
-def _means(moves: GriddyGibbs, mode: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _means(griddy: GriddyGibbs, mode: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The means given the expected counts. Those in formulas are found from the mode."""
-    weighed = moves.weighed(counts)
-    conjugate = moves.space.log_means(counts)
+    weighed = griddy.weighed(counts)
+    conjugate = griddy.space.log_means(counts)
     logs = np.where(weighed, np.maximum(mode, np.log(np.finfo(float).tiny)), conjugate)
-    moves.average(logs, counts)
+    griddy.average(logs, counts)
     return np.exp(np.where(weighed, logs, conjugate))[0]
 
 

@@ -14,8 +14,8 @@ from ddcompile.inference.draws import joint_draws
 from ddcompile.inference.estimates import Estimate
 from ddcompile.inference.normaliser import log_data_evidence
 from ddcompile.inference.parameters import estimates, means_of
-from ddcompile.learning.beliefs import Independent
-from ddcompile.learning.moves import non_conjugate
+from ddcompile.learning.conjugacy import non_conjugate
+from ddcompile.learning.factorised import FactorisedPosterior
 from ddcompile.learning.result import Result
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.network import Network
@@ -24,7 +24,7 @@ from ddcompile.parameters.cases import DataLikelihood
 from ddcompile.parameters.counts import log_rising
 
 
-class ConjugatePosterior(Independent):
+class ConjugatePosterior(FactorisedPosterior):
     method = "exact"
     exact = True
 

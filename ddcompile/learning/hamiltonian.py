@@ -14,13 +14,12 @@ import numpy as np
 from ddcompile.engine import threads
 from ddcompile.gradients.tape import WORTH_A_THREAD
 from ddcompile.learning import metric, trajectories
-from ddcompile.learning.chains import APART, MOST_CHAINS, heaviest_starts
 from ddcompile.learning.convergence import Advance
-from ddcompile.learning.hopping import ModeHopping
-from ddcompile.learning.initial import initial_points
-from ddcompile.learning.jumps import farthest_first
-from ddcompile.learning.pooling import measure_pooling
-from ddcompile.learning.state_jumps import PROBES, state_jumps
+from ddcompile.learning.initial_points import initial_points
+from ddcompile.learning.mode_jumping import ModeJumping
+from ddcompile.learning.multistart import APART, MOST_CHAINS, SEARCH_WORK, farthest_first, heaviest_starts
+from ddcompile.learning.noncentring import tune_noncentring
+from ddcompile.learning.reversible_jump import PROBES, reversible_jumps
 from ddcompile.learning.target import Target
 from ddcompile.learning.trajectories import DENSITY, DIVERGED, FEW_STATES, LEAPFROGS, LOG_STEP, Chain, Regime
 
@@ -38,7 +37,6 @@ SURVEYED = 8  # draws at which every state of a discrete parameter is weighed, t
 # Work, in about nanoseconds.
 SEGMENT_WORK = 2e8  # of a chain between checks for Ctrl-C
 SURVEY_WORK = 1e9
-SEARCH_WORK = 1e10  # after which no more rounds of starts begin
 LEAPFROG_WORK = 100  # beside the gradient
 COORDINATE_WORK = 3  # for each coordinate in a leapfrog, and a sixth of that for each direction of the metric
 
@@ -49,7 +47,7 @@ class Segment(NamedTuple):
     figures: np.ndarray
 
 
-class _Walker(NamedTuple):
+class _SeededChain(NamedTuple):
     chain: Chain
     random: np.random.Generator
 
@@ -59,18 +57,18 @@ class _Start(NamedTuple):
 
     weight: float
     run: np.ndarray
-    walker: _Walker
+    walker: _SeededChain
 
 
 class Hamiltonian:
     """`leapfrogs` is their number in a recent transition, and `caution` a position in `ACCEPTANCES`."""
 
-    def __init__(self, target: Target, hops: ModeHopping, random: np.random.Generator) -> None:
+    def __init__(self, target: Target, jumping: ModeJumping, random: np.random.Generator) -> None:
         self.target = target
-        self.hops = hops
+        self.jumping = jumping
         self.random = random
         self.continuous = target.coordinates.continuous
-        self.walkers: list[_Walker] = []
+        self.walkers: list[_SeededChain] = []
         self.leapfrogs = float(BRISK)
         # In few dimensions the steps are long, and would diverge in what is left of a funnel.
         self.caution = int(bool(target.coordinates.pooled) and self.continuous <= metric.MANY)
@@ -102,25 +100,25 @@ class Hamiltonian:
             self._kernels,
         )
 
-    def _run(self, walkers: list[_Walker], regime: Regime, length: int, advance: Advance) -> Segment:
+    def _run(self, walkers: list[_SeededChain], regime: Regime, length: int, advance: Advance) -> Segment:
         tape = self.target.tape
         dimension = self.target.dimension
         draws = np.empty((len(walkers), length, dimension + self.continuous + len(trajectories.FIGURES)))
         points, gradients, figures = np.split(draws, [dimension, dimension + self.continuous], axis=2)
-        hopping = self.hops.active and not regime.searching
+        jumping = self.jumping.active and not regime.searching
 
-        def run(job: tuple[_Walker, np.ndarray]) -> None:
+        def run(job: tuple[_SeededChain, np.ndarray]) -> None:
             (chain, random), lines = job
             work = trajectories.workspace(self.continuous)
             trajectories.advance(tape, np.empty(tape.room), chain, regime, work, random, lines)
 
         done = 0
         while done < length:
-            count = 1 if hopping else min(math.ceil(SEGMENT_WORK / self.work), length - done)
+            count = 1 if jumping else min(math.ceil(SEGMENT_WORK / self.work), length - done)
             jobs = list(zip(walkers, draws[:, done : done + count], strict=True))
             threads.share(run, jobs, len(jobs) if count * self.work * len(jobs) > WORTH_A_THREAD else 1)
-            if hopping:
-                self._place(self.hops.hop(points[:, done]))
+            if jumping:
+                self._place(self.jumping.jump(points[:, done]))
             done += count
             self.leapfrogs = float(figures[:, :done, LEAPFROGS].mean())
             advance(count)
@@ -138,7 +136,7 @@ class Hamiltonian:
         points = initial_points(self.target, count, self.random, wild)
         scales = np.maximum(np.abs(self.target.gradient(points)[1]), 1) ** -0.5
         walkers = [
-            _Walker(
+            _SeededChain(
                 Chain(point, np.array([-1.0, 0]), *metric.diagonal(scale), np.zeros((4, self.continuous))),
                 random,
             )
@@ -158,12 +156,12 @@ class Hamiltonian:
         return starts
 
     def search(self, count: int, rivals: int, advance: Advance) -> None:
-        """Warm up so many chains from more `rivals`, as `Chains.search` does. Hops link any modes that they find."""
+        """Warm up so many chains, chosen from more `rivals`. Jumps link any modes that they find."""
         rounds = SEARCH_WORK / (3 * CLIMB * rivals * self.work) if rivals > count else 1
         starts = heaviest_starts(
             lambda: self._climb(rivals, rivals > count, advance), rounds, self.target.dimension, rivals, count
         )
-        runs = self.hops.aligned(np.array([start.run for start in starts]))
+        runs = self.jumping.aligned(np.array([start.run for start in starts]))
         order, distance = farthest_first(list(runs), MOST_CHAINS if len(starts) > count else count)
         order += [at for at in range(len(starts)) if at not in order]
         chosen = order[: max(count, MOST_CHAINS if distance > APART else 0)]
@@ -182,13 +180,13 @@ class Hamiltonian:
             self._settle(runs[order] if len(runs) > len(self.walkers) else runs, advance)
         if self.target.discrete and self.continuous:
             points = np.concatenate(self.sample(PROBES, advance).points)
-            self.hops.state_jumps = list(state_jumps(self.target, points))
-            if self.hops.state_jumps:
+            self.jumping.reversible_jumps = list(reversible_jumps(self.target, points))
+            if self.jumping.reversible_jumps:
                 self.warm_up(advance)
 
     def link(self, runs: np.ndarray, advance: Advance) -> None:
         """Jump between the modes of these runs from now on, and warm up again."""
-        self.hops.link(runs)
+        self.jumping.link(runs)
         self.warm_up(advance)
 
     def warm_up(self, advance: Advance) -> None:
@@ -196,7 +194,9 @@ class Hamiltonian:
 
     def _tune(self, length: int, advance: Advance) -> Segment:
         self.walkers = [
-            _Walker(Chain(chain.point, np.array([chain.step[0], 0]), *self.metric, chain.moments), random)
+            _SeededChain(
+                Chain(chain.point, np.array([chain.step[0], 0]), *self.metric, chain.moments), random
+            )
             for chain, random in self.walkers
         ]
         return self._run(self.walkers, self._regime(ACCEPTANCES[self.caution]), length, advance)
@@ -225,7 +225,7 @@ class Hamiltonian:
                 break
         steps = figures[:, :, LOG_STEP].mean(axis=1)
         for walker in self.walkers:
-            walker.chain.step[0] = steps.min() if self.hops.active else steps.mean()
+            walker.chain.step[0] = steps.min() if self.jumping.active else steps.mean()
 
     def more_cautious(self) -> bool:
         """Aim at smaller steps, unless they are the smallest."""
@@ -236,8 +236,8 @@ class Hamiltonian:
     def _refit(self, runs: np.ndarray, gradients: np.ndarray | None, survey: bool = False) -> None:
         target = self.target
         points = runs.reshape(runs.shape[0] * runs.shape[1], target.dimension)
-        self.hops.watch(points)
-        if target.coordinates.pooled and not (self.hops.linked or self.hops.state_jumps):
+        self.jumping.watch(points)
+        if target.coordinates.pooled and not (self.jumping.linked or self.jumping.reversible_jumps):
             points = self._repool(points)
             gradients = None
         if gradients is None:
@@ -257,7 +257,7 @@ class Hamiltonian:
         kept = settings.copy()
         before = np.concatenate([points, [walker.chain.point for walker in self.walkers]])
         values = target.values(before)
-        measure_pooling(target, values, self.random)
+        tune_noncentring(target, values, self.random)
         moved = target.unconstrained(values)
         moved = np.where(
             np.isin(np.arange(target.dimension), np.concatenate(coordinates.pooled)), moved, before

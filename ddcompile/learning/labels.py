@@ -19,7 +19,7 @@ from ddcompile.compiler.factors import connected, union
 from ddcompile.data.space import ParameterSpace
 from ddcompile.data.statistics import SufficientStatistics
 from ddcompile.errors import listing
-from ddcompile.learning.moves import PENALTY, satisfied, shortfalls
+from ddcompile.learning.constraints import PENALTY, satisfied, shortfalls
 from ddcompile.learning.permutations import PermutationGroup, Subgroup, Swap
 from ddcompile.learning.symmetry import SymmetryTest
 from ddcompile.model.unrolling import column_of

@@ -15,21 +15,21 @@ from ddcompile.data.statespace import StateSpaceEStep, hides_state
 from ddcompile.errors import ModelError, TooLargeError
 from ddcompile.learning.baum_welch import baum_welch, suits
 from ddcompile.learning.bp import bp
+from ddcompile.learning.dirichlet_starts import edges
 from ddcompile.learning.em import HEATS, em
 from ddcompile.learning.exact import ExactPosterior, conjugate
 from ddcompile.learning.gibbs import gibbs
+from ddcompile.learning.griddy_gibbs import GriddyGibbs
 from ddcompile.learning.labels import Labels
-from ddcompile.learning.mode import mode
-from ddcompile.learning.moves import GriddyGibbs
-from ddcompile.learning.near import mostly_hidden
+from ddcompile.learning.multistart import mostly_hidden
 from ddcompile.learning.normal_rows import plain_normals
 from ddcompile.learning.nuts import nuts
 from ddcompile.learning.ordering import Order, put_in_order
 from ddcompile.learning.path_gibbs import path_gibbs, samples_paths
+from ddcompile.learning.posterior_mode import mode
+from ddcompile.learning.relabelling import relabelled_draws, relabelled_terms
 from ddcompile.learning.result import Effort, Result
 from ddcompile.learning.slices import SliceEStep
-from ddcompile.learning.starts import edges
-from ddcompile.learning.terms import relabelled_draws, relabelled_terms
 from ddcompile.model.cases import Cases, require_whole
 from ddcompile.parameters.budget import MOST_WORK, WORK_BEFORE_NUTS, WORK_BEFORE_SAMPLING, Budget
 from ddcompile.parameters.cases import DataLikelihood
@@ -155,8 +155,8 @@ def _suits_gibbs(estep: EStep) -> bool:
         return True
     if estep.incomplete.counts.dtype.kind == "f":
         return False
-    moves = GriddyGibbs(space, estep.statistics)
-    return bool(not moves.causes or edges(space) or (moves.work < moves.overhead and mostly_hidden(estep)))
+    griddy = GriddyGibbs(space, estep.statistics)
+    return bool(not griddy.causes or edges(space) or (griddy.work < griddy.overhead and mostly_hidden(estep)))
 
 
 def _refuse_general(space: ParameterSpace, method: str) -> NoReturn:

@@ -7,14 +7,13 @@ import math
 import numpy as np
 
 from ddcompile.data.estep import EStep
-from ddcompile.learning.chains import DISAGREEING, FEWEST_CHAINS, RIVALS
-from ddcompile.learning.convergence import GROWTH, Advance, Look, Sampler, Standard
-from ddcompile.learning.drawn import Drawn
+from ddcompile.learning.convergence import DISAGREEING, GROWTH, Advance, Diagnostics, Precision, Sampler
+from ddcompile.learning.draws import ChainDraws
 from ddcompile.learning.hamiltonian import Hamiltonian
 from ddcompile.learning.heavy_tails import diverging_orders
-from ddcompile.learning.hopping import HOP_WORK, ModeHopping
-from ddcompile.learning.initial import multimodal
 from ddcompile.learning.labels import Labels
+from ddcompile.learning.mode_jumping import JUMPING_WORK, ModeJumping
+from ddcompile.learning.multistart import FEWEST_CHAINS, RIVALS, multimodal
 from ddcompile.learning.result import Effort
 from ddcompile.learning.target import Target
 from ddcompile.learning.trajectories import DIVERGED
@@ -40,8 +39,8 @@ class _Nuts(Sampler):
         self.labels = labels
         self.random = random
         self.target = Target(estep, reduced=True)
-        self.hops = ModeHopping(self.target, labels, random)
-        self.chains = Hamiltonian(self.target, self.hops, random)
+        self.jumping = ModeJumping(self.target, labels, random)
+        self.chains = Hamiltonian(self.target, self.jumping, random)
         self.sweeps = 0
         self.divergences = 0
         self.orders: np.ndarray | None = None
@@ -50,7 +49,9 @@ class _Nuts(Sampler):
     @property
     def extent(self) -> tuple[int, int, float]:
         count = len(self.chains.walkers)
-        work = count * (self.chains.work + COMPONENT_WORK * self.space.size) + HOP_WORK * self.hops.active
+        work = (
+            count * (self.chains.work + COMPONENT_WORK * self.space.size) + JUMPING_WORK * self.jumping.active
+        )
         return count, self.sweeps, work
 
     @property
@@ -63,7 +64,7 @@ class _Nuts(Sampler):
         self.divergences = 0
         self.orders = None
 
-    def ahead(self, look: Look | None, sought: Standard) -> int:
+    def ahead(self, look: Diagnostics | None, sought: Precision) -> int:
         recorded = self.record.sweeps
         if look is None or not recorded:
             return math.ceil(MARGIN * sought.draws / len(self.chains.walkers))
@@ -80,7 +81,7 @@ class _Nuts(Sampler):
             self.recent = points[:, -RECENT:]
             points = points.swapaxes(0, 1).reshape(length * count, self.target.dimension)
             diverged = figures[:, :, DIVERGED].T
-            if (diverged.any() and self.chains.more_cautious()) or self.hops.watch(points):
+            if (diverged.any() and self.chains.more_cautious()) or self.jumping.watch(points):
                 self.chains.warm_up(advance)
                 end = min(self.sweeps + sweeps + self.record.sweeps, self.effort.iterations or 2**63)
                 self.restart()
@@ -96,16 +97,18 @@ class _Nuts(Sampler):
             self.orders = np.array([self.labels.interchanges.least(tail) for tail in orders])
         return np.arange(self.space.size)
 
-    def look(self, components: np.ndarray) -> Look:
+    def look(self, components: np.ndarray) -> Diagnostics:
         """An infinite standard deviation has no error."""
         assert self.orders is not None
         finite = self.orders.min(axis=0)[components] > 2
-        return Look(self.values, components, self.values[:, :, components] * finite, self.floors[components])
+        return Diagnostics(
+            self.values, components, self.values[:, :, components] * finite, self.floors[components]
+        )
 
-    def adapt(self, look: Look, limit: int, advance: Advance) -> None:
+    def adapt(self, look: Diagnostics, limit: int, advance: Advance) -> None:
         if (
             look.r_hat > DISAGREEING
-            and not self.hops.linked
+            and not self.jumping.linked
             and 2 * self.sweeps <= limit
             and self.target.dimension
         ):
@@ -115,7 +118,7 @@ class _Nuts(Sampler):
     def faults(self) -> tuple[str, ...]:
         found = []
         coordinates = self.target.coordinates
-        for jumps in self.hops.state_jumps:
+        for jumps in self.jumping.reversible_jumps:
             parameter = coordinates.discrete[jumps.at - coordinates.continuous]
             if jumps.missed(parameter.states_at(self.values[:, :, coordinates.owners[jumps.at]].ravel())):
                 found.append(
@@ -128,7 +131,7 @@ class _Nuts(Sampler):
                 f"be missing, or it may be improper. They lie at extreme values of {self._diverging()}; "
                 "give it a prior that keeps it from there."
             )
-        if (position := self.hops.understated(self.values.reshape(-1, self.space.size))) is not None:
+        if (position := self.jumping.understated(self.values.reshape(-1, self.space.size))) is not None:
             found.append(
                 f"A distant mode that the chains seldom visit holds much of the spread of "
                 f"{self.space.names[self.space.owners[position]]}. Rule it out with priors or a constraint."
@@ -155,7 +158,7 @@ class _Nuts(Sampler):
         """A parameter on a ridge that is very narrow, and along which the data have taught next to nothing."""
         coordinates = self.target.coordinates
         # A ridge that runs across a discrete parameter's states is the jumps' to cover.
-        jumped = self.recent[:, :, [jumps.at for jumps in self.hops.state_jumps]]
+        jumped = self.recent[:, :, [jumps.at for jumps in self.jumping.reversible_jumps]]
         alike = (jumped == jumped[:, -1:]).all(axis=2, keepdims=True)
         spreads = self.recent[:, :, : coordinates.continuous].std(axis=1, where=alike)
         ridges = spreads * self.gradients.std(axis=1)
@@ -184,7 +187,7 @@ def _least_variances(estep: EStep) -> np.ndarray:
     return floors
 
 
-def nuts(estep: EStep, labels: Labels, random: np.random.Generator, effort: Effort) -> Drawn:
+def nuts(estep: EStep, labels: Labels, random: np.random.Generator, effort: Effort) -> ChainDraws:
     estep.refuse_impossible()
     sampler = _Nuts(estep, labels, random, effort)
     count = effort.chains or FEWEST_CHAINS
@@ -196,7 +199,7 @@ def nuts(estep: EStep, labels: Labels, random: np.random.Generator, effort: Effo
         look = sampler.until_enough(advance)
         faults = sampler.faults()
     kept = sampler.record.draws[: sampler.record.length].swapaxes(0, 1)
-    result = Drawn(estep.space, kept[:, :, :-1], kept[:, :, -1] > 0, sampler.orders)
+    result = ChainDraws(estep.space, kept[:, :, :-1], kept[:, :, -1] > 0, sampler.orders)
     sampler.report(result, look, "transitions", faults)
     result.diagnostics |= {"divergences": sampler.divergences, "leapfrogs": sampler.chains.leapfrogs}
     return result

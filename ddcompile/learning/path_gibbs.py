@@ -1,6 +1,6 @@
 """Gibbs sampling on a hidden chain whose parameters are of any kind (Chib, 1996).
 
-A sweep draws the hidden paths on the slice's program, and then each Dirichlet that is only drawn from. The other
+A sweep draws the hidden paths by forward filtering and backward sampling, and then each conjugate Dirichlet. The other
 parameters take a Metropolis-Hastings step whose proposal is a noisy Newton step (Gamerman, 1997). With many steps
 their conditional is nearly normal, and so the proposal is nearly a draw from it.
 """
@@ -13,11 +13,11 @@ import numpy as np
 
 from ddcompile.data.space import ParameterSpace
 from ddcompile.learning.baum_welch import BaumWelch, Expectations, suits
-from ddcompile.learning.chains import FEWEST_CHAINS, MOST_ROUNDS, heaviest_starts
-from ddcompile.learning.convergence import Advance, Look, Sampler
-from ddcompile.learning.drawn import Drawn
+from ddcompile.learning.convergence import Advance, Diagnostics, Sampler
+from ddcompile.learning.draws import ChainDraws
 from ddcompile.learning.em import HEATS, STARTS
 from ddcompile.learning.labels import Labels
+from ddcompile.learning.multistart import FEWEST_CHAINS, MOST_ROUNDS, heaviest_starts
 from ddcompile.learning.result import Effort
 from ddcompile.learning.slices import SliceEStep
 from ddcompile.model.cases import Cases
@@ -57,7 +57,7 @@ class _PathGibbs(Sampler):
         self.labels = labels
         self.random = random
         self.steps = BaumWelch(estep, labels, random, mode=False)
-        self.steps.hops.switching = bool(labels.uneven)
+        self.steps.jumping.switching = bool(labels.uneven)
         self.state = np.empty((0, self.space.size))
         self.sweeps = 0
 
@@ -111,8 +111,8 @@ class _PathGibbs(Sampler):
         points[:, steps.free] = steps.target.unconstrained(self.state)[:, steps.free]
         points = np.array([self._moved(*pair) for pair in zip(points, drawn, strict=True)])
         self.state = np.where(steps.closed, fresh, steps.target.values(points))
-        if steps.hops.active:
-            self.state = steps.relabelled(self.state, steps.hops.hop)
+        if steps.jumping.active:
+            self.state = steps.relabelled(self.state, steps.jumping.jump)
 
     def _moved(self, point: np.ndarray, drawn: Expectations) -> np.ndarray:
         """A share of Newton's step, with the noise that would leave a normal conditional as it is."""
@@ -142,25 +142,25 @@ class _PathGibbs(Sampler):
             self.labels.align(self.values.reshape(-1, self.space.size))
         return np.arange(self.space.size)
 
-    def look(self, components: np.ndarray) -> Look:
+    def look(self, components: np.ndarray) -> Diagnostics:
         """Less than one step's worth of spread in a sparse Dirichlet is immaterial."""
         floors = (self.space.pseudo_counts < 1) * (len(self.estep.ground.data.ages) + 10) ** -2.0
-        return Look(self.values, components, self.values[:, :, components], floors[components])
+        return Diagnostics(self.values, components, self.values[:, :, components], floors[components])
 
-    def adapt(self, look: Look, limit: int, advance: Advance) -> None:
+    def adapt(self, look: Diagnostics, limit: int, advance: Advance) -> None:
         """Each proposal is shaped by its own counts, so there is nothing to tune."""
 
 
 def path_gibbs(
     estep: SliceEStep, labels: Labels, random: np.random.Generator, effort: Effort
-) -> Drawn | None:
+) -> ChainDraws | None:
     """None if EM finds no mode to start from."""
     with progress("Sampling", None) as advance, np.errstate(all="ignore"):
         sampler = _PathGibbs(estep, labels, random, effort)
         if not sampler.search(effort.chains or FEWEST_CHAINS, advance):
             return None
         look = sampler.until_enough(advance)
-    result = Drawn(estep.space, sampler.values.swapaxes(0, 1))
+    result = ChainDraws(estep.space, sampler.values.swapaxes(0, 1))
     result.method = "gibbs"
     sampler.report(result, look, "sweeps")
     return result

@@ -8,7 +8,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ddcompile.learning.jumps import FREEDOM, LEAST_VARIANCE, MOST_CORRELATED, StudentMixture
+from ddcompile.learning.multistart import LEAST_VARIANCE
+from ddcompile.learning.student_mixture import FREEDOM, MOST_CORRELATED, StudentMixture
 from ddcompile.numerics import LOG_ROOT_TAU
 
 CLUSTERS = (1, 3, 8)  # in the mixtures that are tried

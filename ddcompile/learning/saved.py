@@ -17,13 +17,13 @@ from ddcompile.formats.container import Container, Record
 from ddcompile.formats.files import FilePath
 from ddcompile.formats.saved import MODEL_RECORDS
 from ddcompile.inference.arguments import budget
-from ddcompile.learning.beliefs import GridBelief, Independent
-from ddcompile.learning.drawn import Drawn
+from ddcompile.learning.draws import ChainDraws
 from ddcompile.learning.em import PointEstimate
 from ddcompile.learning.exact import ConjugatePosterior
+from ddcompile.learning.factorised import FactorisedPosterior, GridBelief
 from ddcompile.learning.methods import METHODS
+from ddcompile.learning.rao_blackwell import RaoBlackwellised
 from ddcompile.learning.result import Effort, Learnt, Result, Settings
-from ddcompile.learning.sampled import Sampling
 from ddcompile.model.cases import Cases, ColumnUsage
 from ddcompile.model.network import Network
 
@@ -125,16 +125,16 @@ def _check(saved: SavedFit) -> None:
 def _arrays(result: Result) -> tuple[str, dict[str, Any]] | None:
     """A result's kind and what defines it, or None for one that is summed again."""
     match result:
-        case Independent():
+        case FactorisedPosterior():
             arrays = {"pseudo_counts": result.pseudo_counts, "extras": result.extras}
             for name, (steps, weights) in result.points.items():
                 arrays |= {f"steps of {name}": steps, f"weights of {name}": weights}
             return "conjugate" if result.exact else "beliefs", arrays
         case PointEstimate():
             return "point", {"mode": result.mode, "means": result.means()}
-        case Drawn():
+        case ChainDraws():
             return "draws", {"values": result.values, "divergent": result.divergent, "orders": result.orders}
-        case Sampling():
+        case RaoBlackwellised():
             return "gibbs", {
                 "logs": result.logs,
                 "counts": _compact(result.counts),
@@ -172,7 +172,7 @@ def _restored(saved: SavedResult, space: ParameterSpace) -> Result:
                 )
                 require((steps.sum(axis=1) == space.network.parameters[name].resolution).all())
                 points[name] = GridBelief(steps, floats(f"weights of {name}", len(steps)))
-        kind = ConjugatePosterior if saved.kind == "conjugate" else Independent
+        kind = ConjugatePosterior if saved.kind == "conjugate" else FactorisedPosterior
         result = kind(space, floats("pseudo_counts", space.size), floats("extras", space.size), points)
     elif saved.kind == "point":
         result = PointEstimate(space, floats("mode", space.size), floats("means", space.size))
@@ -180,11 +180,11 @@ def _restored(saved: SavedResult, space: ParameterSpace) -> Result:
         chains, length = arrays["values"].shape[:2]
         divergent = None if arrays["divergent"] is None else floats("divergent", chains, length) > 0
         orders = floats("orders", 2, space.size) if "orders" in arrays else None
-        result = Drawn(space, floats("values", chains, length, space.size), divergent, orders)
+        result = ChainDraws(space, floats("values", chains, length, space.size), divergent, orders)
     else:
         require(saved.kind == "gibbs")
         shape = len(arrays["logs"]), space.size
-        result = Sampling(
+        result = RaoBlackwellised(
             space, floats("logs", *shape), floats("counts", *shape), floats("moved", space.size) > 0
         )
         result.weights = floats("weights", shape[0])

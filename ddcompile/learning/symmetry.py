@@ -10,10 +10,10 @@ from ddcompile.compiler.factors import TableFactor
 from ddcompile.data.space import ParameterSpace
 from ddcompile.data.statistics import SufficientStatistics
 from ddcompile.gradients.tape import Tape, evaluate
+from ddcompile.learning.constraints import shortfalls
 from ddcompile.learning.coordinates import Coordinates
-from ddcompile.learning.moves import shortfalls
+from ddcompile.learning.dirichlet_starts import on_edges
 from ddcompile.learning.permutations import Swap
-from ddcompile.learning.starts import on_edges
 from ddcompile.learning.target import prior_tape
 
 PROBES = 128  # values of the parameters at which a swap must leave formulas and constraints alone

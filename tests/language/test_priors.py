@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import ddcompile as ddc
 from ddcompile.language import parse_expression, write_network
-from ddcompile.learning.filled import filled
+from ddcompile.learning.plug_in import plugged_in
 from ddcompile.model.expressions import evaluate
 from ddcompile.model.rows import log_probabilities
 
@@ -62,7 +62,7 @@ def model():
 @pytest.fixture(scope="module", params=["as it is", "saved"])
 def known(model, request):
     """The model at VALUES."""
-    network = filled(
+    network = plugged_in(
         model.network, {name: np.atleast_1d(value).astype(float) for name, value in VALUES.items()}
     )
     return ddc.parse(write_network(network)) if request.param == "saved" else ddc.Model(network)
@@ -134,7 +134,7 @@ def test_a_filled_model_of_normals_is_saved_though_it_is_not_linear():
     text = (
         "parameter b ~ normal(0, 1); variable X, Y in real; X ~ normal(b, 1); Y | X ~ normal(exp(b * X), 1)"
     )
-    saved = ddc.parse(write_network(filled(ddc.parse(text).network, {"b": np.array([2.0])})))
+    saved = ddc.parse(write_network(plugged_in(ddc.parse(text).network, {"b": np.array([2.0])})))
     assert log_density(saved, "Y", X=0.5, Y=1) == pytest.approx(stats.norm.logpdf(1, np.e))
 
 

@@ -11,7 +11,7 @@ import pytest
 from scipy import special, stats
 
 import ddcompile as ddc
-from ddcompile.learning.answers import log_likelihoods
+from ddcompile.learning.likelihoods import log_likelihoods
 
 TREE = ddc.parse("""
 parameter p ~ beta(1, 1)

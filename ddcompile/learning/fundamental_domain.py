@@ -25,7 +25,7 @@ class _Level(NamedTuple):
     settled: np.ndarray
 
 
-class Folding:
+class FundamentalDomain:
     """`log_order` is ln of the number of labellings. `draws` are in about one, with axes (draw, component)."""
 
     def __init__(self, swaps: Sequence[Swap], draws: np.ndarray, random: np.random.Generator) -> None:

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ddcompile.data.estep import EStep
+from ddcompile.learning.conjugacy import conjugate_components
 from ddcompile.learning.em import MOST_ITERATIONS, STARTS, PointEstimate, refuse_constraints
-from ddcompile.learning.hopping import ModeHopping
-from ddcompile.learning.initial import initial_points, multimodal
+from ddcompile.learning.initial_points import initial_points
 from ddcompile.learning.labels import Labels
-from ddcompile.learning.moves import non_conjugate
+from ddcompile.learning.mode_jumping import ModeJumping
+from ddcompile.learning.multistart import multimodal
 from ddcompile.learning.target import BLOCK, Target
-from ddcompile.model.priors import prior_arguments
-from ddcompile.model.rows import parameters_of
 from ddcompile.progress import progress
 
 MOST_ROUNDS = 8  # of climbing, each with new scales and the best states of the discrete parameters
@@ -40,13 +39,13 @@ def mode(estep: EStep, labels: Labels, random: np.random.Generator, iterations: 
     refuse_constraints(space)
     estep.refuse_impossible()
     target = Target(estep, mode=True)
-    hops = ModeHopping(target, labels, random)
+    jumping = ModeJumping(target, labels, random)
     climbs = []
     with np.errstate(all="ignore"):
         starts = initial_points(target, STARTS if multimodal(estep) else 1, random, True)
         with progress("Finding the mode", len(starts)) as advance:
             for start in starts:
-                climbs.append(_climb(target, hops, start, iterations or MOST_ITERATIONS))
+                climbs.append(_climb(target, jumping, start, iterations or MOST_ITERATIONS))
                 advance(1)
     best = max(climbs, key=lambda climb: (climb.converged, climb.objectives[-1]))
     values = target.values(best.point[None])
@@ -76,20 +75,10 @@ def _means(estep: EStep, values: np.ndarray) -> np.ndarray:
     if space.selection is not None:  # The recorded cases' counts are not all.
         return values[0]
     counts = estep.statistics.counts + estep.hidden.complete(space.log_slots(values), None)[1]
-    return np.where(drawn_from_only(estep), np.exp(space.log_means(counts)), values)[0]
+    return np.where(conjugate_components(estep), np.exp(space.log_means(counts)), values)[0]
 
 
-def drawn_from_only(estep: EStep) -> np.ndarray:
-    """The components of the fixed Dirichlets that no formula and no other prior reads."""
-    space = estep.space
-    arguments = (
-        each for parameter in space.network.parameters.listed.values() for each in prior_arguments(parameter)
-    )
-    others = space.marked([*non_conjugate(space, estep.statistics), *parameters_of(space.network, arguments)])
-    return ~(others | np.isnan(space.pseudo_counts))
-
-
-def _climb(target: Target, hops: ModeHopping, point: np.ndarray, limit: int) -> _Climb:
+def _climb(target: Target, jumping: ModeJumping, point: np.ndarray, limit: int) -> _Climb:
     from scipy.optimize import minimize
 
     real = target.coordinates.continuous
@@ -117,7 +106,7 @@ def _climb(target: Target, hops: ModeHopping, point: np.ndarray, limit: int) -> 
                 options={"maxiter": limit + 1 - len(objectives), "ftol": 1e-15, "gtol": 1e-9},
             )
             point = placed(found.x)
-        moved = _best_states(target, hops.favoured(point[None])[0])
+        moved = _best_states(target, jumping.favoured(point[None])[0])
         settled = np.array_equal(moved, point)
         if not settled:
             objectives.append(float(target.log_density(moved[None])[0]))

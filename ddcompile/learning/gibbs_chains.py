@@ -1,4 +1,4 @@
-"""Markov chains that sweep together, and the search from many starts that begins them.
+"""Gibbs chains that sweep together, by data augmentation (Tanner and Wong, 1987), and the search that begins them.
 
 `logs` has axes (chain, component), and `counts` (chain, slot).
 """
@@ -8,36 +8,41 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from ddcompile.data.estep import EStep
 from ddcompile.data.space import weighted_sum
 from ddcompile.errors import ModelError
-from ddcompile.learning.jumps import MOST_CORRELATED, MetropolisProposal, coordinates, farthest_first
+from ddcompile.learning.constraints import satisfied
+from ddcompile.learning.convergence import DISAGREEING
+from ddcompile.learning.dirichlet_starts import scattered
+from ddcompile.learning.griddy_gibbs import GriddyGibbs
+from ddcompile.learning.label_swaps import label_swaps
 from ddcompile.learning.labels import Labels
-from ddcompile.learning.moves import GriddyGibbs, satisfied
-from ddcompile.learning.near import mostly_hidden, near_swaps
+from ddcompile.learning.metropolis import MetropolisProposal, log_ratio_pairs
+from ddcompile.learning.multistart import (
+    APART,
+    FEWEST_CHAINS,
+    MOST_CHAINS,
+    RIVALS,
+    SEARCH_WORK,
+    farthest_first,
+    heaviest_starts,
+    mostly_hidden,
+)
 from ddcompile.learning.permutations import Swap
-from ddcompile.learning.sampled import Sampling
-from ddcompile.learning.starts import scattered
+from ddcompile.learning.rao_blackwell import RaoBlackwellised
+from ddcompile.learning.student_mixture import MOST_CORRELATED
 from ddcompile.parameters.counts import log_rising
 
-FEWEST_CHAINS, MOST_CHAINS = 4, 16  # by default: enough to compare, and each must still run long
 WARM_UP = 100  # sweeps from each start
 WATCHED = 30  # the last sweeps of the warm-up, by which a start is weighed and placed
-SWAP_ROUNDS = (30, 45, 60)  # sweeps of the warm-up before which every near swap is tried
-FEWEST_SWAPS = 10  # near swaps that are tried whatever they cost: the pairs of five classes
-RIVALS = 4  # starts per chain, where the posterior may have several modes
-MOST_ROUNDS = 4  # of starts, while too few have reached the best modes
-MARGIN = 20  # nats, and three per root of a component, by which a start's rough weight may fall short
-NOISE = 0.2  # the share of that margin by which the weights of starts in one mode differ
-REPEATS = 4  # starts that should reach the best mode
-APART = 6  # standard deviations between two starts that a single chain cannot be trusted to cover
+SWAP_ROUNDS = (30, 45, 60)  # sweeps of the warm-up before which every label swap is tried
+FEWEST_SWAPS = 10  # label swaps that are tried whatever they cost: the pairs of five classes
 
 SLOW = 10  # sweeps per effective draw, and one more per dimension, beyond which jumps repay their cost
-DISAGREEING = 1.3  # an R-hat that suggests separate modes
 MOST_DIMENSIONS = 2000  # beyond which even a jump between modes is never accepted
 SELDOM = 8  # sweeps per proposal, for those that serve only to change modes
 FITTED_DRAWS = 3000  # to which jumps are fitted, at most: fifty for each dimension
@@ -48,7 +53,6 @@ SWEEP_WORK = 150_000  # Python's overhead
 SWITCH_WORK = 100_000  # that of a step among the mirrors
 JUMP_WORK = 600_000  # that of a jump
 COMPONENT_WORK = 100  # to draw one
-SEARCH_WORK = 1e10  # after which no more rounds of starts begin
 
 
 class _Start(NamedTuple):
@@ -59,37 +63,20 @@ class _Start(NamedTuple):
     spacings: np.ndarray
 
 
-Start = TypeVar("Start", bound=tuple[Any, ...])
-
-
-def heaviest_starts(
-    warm_up: Callable[[], list[Start]], rounds: float, size: int, rivals: int, fewest: int
-) -> list[Start]:
-    """From some rounds of `rivals`, the starts whose modes have any weight, and at least the `fewest`.
-
-    Each begins with a rough log weight of its mode, in a space of this size. The heaviest come first.
-    """
-    margin = MARGIN + 3 * math.sqrt(size)
-    starts: list[Start] = []
-    for _ in range(int(np.clip(rounds, 1, MOST_ROUNDS))):
-        starts = sorted([*starts, *warm_up()], key=lambda start: -start[0])
-        gaps = np.array([starts[0][0] - start[0] for start in starts])
-        # A best mode that few starts reach suggests a better one that none has.
-        repeated = np.sum(gaps <= NOISE * margin) >= min(REPEATS, rivals // 2)
-        if repeated and np.sum(gaps <= margin) >= fewest:
-            break
-    return starts[: max(int(np.sum(gaps <= margin)), fewest)]
-
-
-class Chains:
+class GibbsChains:
     """`work` is that of a sweep of all `count` chains. `folds` is the group modulo which they are compared."""
 
     def __init__(
-        self, estep: EStep, moves: GriddyGibbs, labels: Labels, count: int | None, random: np.random.Generator
+        self,
+        estep: EStep,
+        griddy: GriddyGibbs,
+        labels: Labels,
+        count: int | None,
+        random: np.random.Generator,
     ) -> None:
         self.estep = estep
         self.space = estep.space
-        self.moves = moves
+        self.griddy = griddy
         self.labels = labels
         self.random = random
         self.folds = labels.mirrors if labels.mirrors.listed else labels.interchanges
@@ -99,22 +86,22 @@ class Chains:
         self._fitted_at = 0
 
         self._overhead = (
-            SWEEP_WORK + moves.overhead + SWITCH_WORK * labels.uneven * len(labels.mirrors.subgroups)
+            SWEEP_WORK + griddy.overhead + SWITCH_WORK * labels.uneven * len(labels.mirrors.subgroups)
         )
-        self._chain_work = estep.work + moves.work + COMPONENT_WORK * self.space.size
+        self._chain_work = estep.work + griddy.work + COMPONENT_WORK * self.space.size
         # Where a sweep is mostly Python's overhead, more chains come almost free.
         self.count = count or int(np.clip(self._overhead // self._chain_work, FEWEST_CHAINS, MOST_CHAINS))
         self._fewest = count or FEWEST_CHAINS
         hidden = mostly_hidden(estep)
-        multimodal = hidden or moves.causes or self._chain_work * self.count < self._overhead
+        multimodal = hidden or griddy.causes or self._chain_work * self.count < self._overhead
         self._rivals = max(self.count, FEWEST_CHAINS) * (RIVALS if multimodal else 1)
         affordable = SEARCH_WORK / (len(SWAP_ROUNDS) * (self._overhead + 2 * self._rivals * self._chain_work))
-        self.near_swaps = list(
-            itertools.islice(near_swaps(estep, labels, hidden), max(int(affordable), FEWEST_SWAPS))
+        self.label_swaps = list(
+            itertools.islice(label_swaps(estep, labels, hidden), max(int(affordable), FEWEST_SWAPS))
         )
         self.logs = np.empty((0, self.space.size))
         self.counts = np.empty((0, self.space.width))
-        self.spacings = moves.spacings(0)
+        self.spacings = griddy.spacings(0)
 
     @property
     def work(self) -> float:
@@ -125,14 +112,14 @@ class Chains:
 
     def sweep(self) -> None:
         self.sweeps += 1
-        if self.near_swaps and self.sweeps % SELDOM == 0:
-            self._swap(self.near_swaps[self.random.integers(len(self.near_swaps))])
+        if self.label_swaps and self.sweeps % SELDOM == 0:
+            self._swap(self.label_swaps[self.random.integers(len(self.label_swaps))])
         elif self.jumps and (self.jumps.mixture.correlated or self.sweeps % SELDOM == 1):
             self._judge(*self.jumps.propose(self.logs, self.random))
         else:
             self._impute()
         # Any chain may have come to the mode that any lattice was tuned in.
-        spacings = self.random.permutation(self.spacings) if self.moves.causes else self.spacings
+        spacings = self.random.permutation(self.spacings) if self.griddy.causes else self.spacings
         self._update(self.space.pseudo_counts, spacings, 0)
 
     def _impute(self) -> np.ndarray:
@@ -143,8 +130,8 @@ class Chains:
     def _update(self, pseudo_counts: np.ndarray, spacings: np.ndarray, tuning: float) -> None:
         """Draw the parameters given the counts, and then the labels."""
         fresh = self.space.dirichlet(pseudo_counts + self.counts[:, : self.space.size], self.random)
-        self.logs = np.where(self.moves.moved, self.logs, fresh) if self.moves.causes else fresh
-        self.moves.draw(self.logs, self.counts, spacings, self.random, tuning)
+        self.logs = np.where(self.griddy.moved, self.logs, fresh) if self.griddy.causes else fresh
+        self.griddy.draw(self.logs, self.counts, spacings, self.random, tuning)
         self.labels.switch(self.logs, self.counts, self.random)
 
     def _swap(self, swap: Swap) -> None:
@@ -164,9 +151,9 @@ class Chains:
         self.logs = both[kept]
         self.counts = counts[kept]
 
-    def adapt(self, drawn: Sampling, pivot: np.ndarray, slowness: float, r_hat: float) -> None:
+    def adapt(self, drawn: RaoBlackwellised, pivot: np.ndarray, slowness: float, r_hat: float) -> None:
         """Fit jumps to these draws, if the chains disagree or take so many sweeps per effective draw."""
-        dimensions = len(coordinates(self.space, drawn.varying)[0])
+        dimensions = len(log_ratio_pairs(self.space, drawn.varying)[0])
         wanted = r_hat > DISAGREEING or (dimensions <= MOST_CORRELATED and slowness > SLOW + dimensions)
         if not (wanted and 0 < dimensions <= MOST_DIMENSIONS and self.sweeps >= 2 * self._fitted_at):
             return
@@ -174,7 +161,7 @@ class Chains:
         self.jumps = self.proposal(drawn, pivot)
 
     def proposal(
-        self, drawn: Sampling, pivot: np.ndarray, others: Sequence[np.ndarray] = ()
+        self, drawn: RaoBlackwellised, pivot: np.ndarray, others: Sequence[np.ndarray] = ()
     ) -> MetropolisProposal | None:
         """A mixture that is fitted to these draws, to those of the search, and to any `others`."""
         draws = drawn.logs.reshape(-1, self.count, self.space.size)
@@ -197,7 +184,7 @@ class Chains:
         No start serves two chains, so chains that agree have come to agree. Every other mode of some weight has a
         chain in it or is known to the jumps, which either give it its weight or leave the chains in disagreement.
         """
-        steps = WARM_UP + 2 * len(SWAP_ROUNDS) * len(self.near_swaps)
+        steps = WARM_UP + 2 * len(SWAP_ROUNDS) * len(self.label_swaps)
         rounds = SEARCH_WORK / (steps * (self._overhead + self._rivals * self._chain_work))
         starts = heaviest_starts(
             lambda: self._warm_up(self._rivals, advance), rounds, self.space.size, self._rivals, self._fewest
@@ -219,14 +206,14 @@ class Chains:
         """Sweep from so many scattered points. Gives those that end at possible values."""
         space = self.space
         self.logs = scattered(space, self.estep.statistics.counts, count, self.random)
-        self.moves.place(self.logs)
-        spacings = self.moves.spacings(count)
+        self.griddy.place(self.logs)
+        spacings = self.griddy.spacings(count)
         # A sparse prior would freeze the first arbitrary completions, so it takes hold gradually.
         loose = np.maximum(np.minimum(100 * space.pseudo_counts, 1), space.pseudo_counts)
         weights = np.zeros(count)
         draws = []
         for sweep, share in enumerate(np.linspace(-1, 2, WARM_UP).clip(0, 1)):
-            for swap in self.near_swaps if sweep in SWAP_ROUNDS else ():
+            for swap in self.label_swaps if sweep in SWAP_ROUNDS else ():
                 self._swap(swap)
             likelihoods = self._impute()
             watched = sweep >= WARM_UP - WATCHED
@@ -252,11 +239,11 @@ class Chains:
         A parameter that has no Dirichlet given the counts is taken to be as wide as its lattices.
         """
         space = self.space
-        moved = self.moves.moved
+        moved = self.griddy.moved
         counts = self.counts[:, : space.size] * ~moved
         totals = (np.add.reduceat(values, space.starts, axis=-1) for values in (space.pseudo_counts, counts))
         collapsed = log_rising(space.pseudo_counts, counts).sum(axis=1) - log_rising(*totals).sum(axis=1)
-        volumes = self.logs[:, moved] @ space.pseudo_counts[moved] + self.moves.log_volumes(
+        volumes = self.logs[:, moved] @ space.pseudo_counts[moved] + self.griddy.log_volumes(
             self.logs, spacings
         )
         return likelihoods - weighted_sum(counts, self.logs) + collapsed + volumes

@@ -13,8 +13,8 @@ from ddcompile.inference.compiled import Compiled, parameters_only
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.estimates import Estimate, OnGrid, Point, Sampled
 from ddcompile.inference.expectation import mean, parsed
-from ddcompile.learning.answers import for_question
 from ddcompile.learning.em import PointEstimate
+from ddcompile.learning.questions import for_question
 from ddcompile.learning.result import Result
 from ddcompile.model.binding import at_inputs
 from ddcompile.model.evidence import Evidence

@@ -9,7 +9,6 @@ candidates (chain, candidate).
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,14 +16,14 @@ import numpy as np
 from ddcompile.data.space import Derived, ParameterSpace, weighted_sum
 from ddcompile.data.statistics import SufficientStatistics
 from ddcompile.errors import ModelError
-from ddcompile.model.expressions import Expression, Operation, components_of, evaluate
+from ddcompile.learning.conjugacy import non_conjugate, used_rows
+from ddcompile.learning.constraints import PENALTY, shortfall
+from ddcompile.model.expressions import components_of
 from ddcompile.model.priors import log_gammas
 from ddcompile.model.rows import parameters_of
 from ddcompile.model.statements import Constraint, Definition
 from ddcompile.numerics import logarithm
 
-DAGGER = "\N{DAGGER}"  # marks the hidden links of a noisy-OR
-GRIDDED = "has a resolution"
 CANDIDATES = 32  # on a lattice: up to here they cost less than Python's overhead
 STRIDE = 5  # the usual number of lattice points that a well-tuned move covers
 FIRST_SPACING = 0.25  # in log odds, at which a lattice spans the bulk of a flat prior
@@ -33,7 +32,6 @@ ZOOMS = 8.0 ** -np.arange(9)  # spacings of a climb, down to where a smooth maxi
 QUADRATURE = np.linspace(-35, 35, 1401)  # its shifts are 1e-9 sinh of these: 5% apart, at every scale to 1e6
 AVERAGING_PASSES = 8  # the first finds the bulk, and the others let coupled parameters settle
 ORDINARY = 0.1, 1e12  # pseudo-counts: a lesser makes a spike, and a greater loses the density's digits
-PENALTY = 1e18  # nats per constraint broken, and per unit by which it is broken: more than any data can weigh
 
 # Work, in about nanoseconds.
 MOVE_WORK = 150_000  # Python's overhead for a move, and for each of its formulas and constraints
@@ -54,35 +52,13 @@ class _Move(NamedTuple):
     extreme: bool
 
 
-def non_conjugate(space: ParameterSpace, statistics: SufficientStatistics) -> dict[str, str]:
-    """The parameters whose posterior given the counts is no Dirichlet, each with the cause."""
-    network = space.network
-    causes = {name: GRIDDED for name, parameter in network.parameters.listed.items() if parameter.resolution}
-    for row in _used_rows(space, statistics):
-        for name in row.parameters:
-            causes[name] = f"is in a formula for {row.child.partition(DAGGER)[0]}"
-    for name in parameters_of(network, [constraint.expression for constraint in space.constraints]):
-        causes[name] = "is in a constraint"
-    return causes
-
-
-def _used_rows(space: ParameterSpace, statistics: SufficientStatistics) -> list[Derived]:
-    """The derived rows that the data bear on."""
-    if not space.derived:
-        return []
-    used = np.zeros(space.width + 1, bool)
-    for factor, sources in space.uncertain.items():
-        used[sources] |= statistics.used[factor]
-    return [derived for derived in space.derived.values() if used[derived.span].any()]
-
-
 class GriddyGibbs:
     """`causes` says why each parameter needs moves, and `moved` marks their components."""
 
     def __init__(self, space: ParameterSpace, statistics: SufficientStatistics) -> None:
         self.space = space
         network = space.network
-        self.rows = _used_rows(space, statistics)
+        self.rows = used_rows(space, statistics)
         self.causes = non_conjugate(space, statistics)
         self.moved = space.marked(self.causes)
         rows: dict[str, list[Derived]] = defaultdict(list)
@@ -219,7 +195,7 @@ class GriddyGibbs:
             entries = np.maximum(logarithm(space.row(row, given)), space.floors[row.span])
             total += weighted_sum(counts[:, None, row.span], entries)
         if move.constraints:
-            faults = sum(_shortfall(constraint.expression, given) for constraint in move.constraints)
+            faults = sum(shortfall(constraint.expression, given) for constraint in move.constraints)
             faults = np.where(np.isnan(total), np.inf, faults)
             total -= PENALTY * (faults - faults.min(axis=1, keepdims=True))
         return np.fmax(total, -np.inf)
@@ -243,28 +219,3 @@ def _candidates(move: _Move, logs: np.ndarray, shifts: np.ndarray) -> np.ndarray
         return np.log(np.where(steps >= 1, steps, np.nan) / move.resolution)
     odds = first - second + shifts
     return np.logaddexp(first, second) - np.logaddexp(0, np.array([-odds, odds]))
-
-
-def satisfied(space: ParameterSpace, values: np.ndarray) -> np.ndarray:
-    """Which constraints hold, with axes (constraint, draw), for values with axes (draw, component)."""
-    faults = np.array(shortfalls(space, lambda position: values[:, position]))
-    return faults.reshape(len(faults), len(values)) == 0
-
-
-def shortfalls(space: ParameterSpace, values: Callable[[int], np.ndarray]) -> list[np.ndarray]:
-    """How far each constraint is from holding, given the values of the component at each position."""
-    tests = [constraint.expression for constraint in space.constraints]
-    given = {name: values(space.position(name)) for name in components_of(*tests)}
-    return [_shortfall(test, given) for test in tests]
-
-
-def _shortfall(test: Expression, given: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Zero where the test holds. Elsewhere it is above one, and shrinks toward the region in which it holds."""
-    if isinstance(test, Operation) and test.operator in ("and", "or"):
-        parts = np.array(np.broadcast_arrays(*(_shortfall(operand, given) for operand in test.operands)))
-        return parts.sum(axis=0) if test.operator == "and" else parts.min(axis=0)
-    holds = np.abs(evaluate(test, {}, given)) > 0
-    if holds.all() or not (isinstance(test, Operation) and test.operator in ("<", "<=", ">", ">=")):
-        return 1.0 - holds
-    left, right = (evaluate(operand, {}, given) for operand in test.operands)
-    return np.where(holds, 0, 1 + np.fmin(np.abs(left - right), 1e6))

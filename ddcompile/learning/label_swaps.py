@@ -1,4 +1,4 @@
-"""Swaps of labels that change the likelihood a little, and so lead to other modes. They are Metropolis proposals.
+"""Label-swapping moves: Metropolis proposals that change the likelihood a little, and so lead to other modes.
 
 A few labelled cases or fixed rows spoil a symmetry without removing the mirror mode. And where blocks of cases have
 parameters of their own, as when each rater sees a few items, every block can have its labels the wrong way round.
@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ddcompile.compiler.factors import NONE
 from ddcompile.data.estep import EStep
 from ddcompile.data.flows import CircuitFlows
 from ddcompile.learning.labels import Labels
@@ -21,22 +20,7 @@ LEAST_SHARE = 0.3  # of the parameters in a block's cases that must be the block
 MOST_OPERANDS = 2**24  # in a circuit that is searched for blocks, which takes about a second
 
 
-def mostly_hidden(estep: EStep) -> list[int]:
-    """The variables that are never seen, or that matter and are missing in most cases."""
-    incomplete = estep.incomplete
-    missing = {
-        number: incomplete.counts @ (incomplete.open[number] & (incomplete.evidence_states[factor.child] < 0))
-        for number, factor in enumerate(estep.space.graph.factors)
-        if factor.child != NONE
-    }
-    factors = estep.space.graph.factors
-    mostly = (
-        factors[number].child for number, cases in missing.items() if 2 * cases > estep.occurrences(number)
-    )
-    return sorted({*estep.statistics.latent(estep.space), *mostly})
-
-
-def near_swaps(estep: EStep, labels: Labels, hidden: list[int]) -> Iterator[Swap]:
+def label_swaps(estep: EStep, labels: Labels, hidden: list[int]) -> Iterator[Swap]:
     """The whole swaps of these variables that are no symmetries, and then every swap within each block."""
     swaps = labels.candidates(hidden)
     yield from (swap for swap in swaps if not labels.keeps_likelihood(swap))

@@ -14,9 +14,9 @@ from ddcompile.inference.compiled import Compiled, parameters_only
 from ddcompile.inference.normaliser import log_partition
 from ddcompile.learning import methods
 from ddcompile.learning.bridge import FEWEST_DRAWS, MarginalLikelihood, log_mass
-from ddcompile.learning.charts import chart_of
-from ddcompile.learning.folding import Folding
+from ddcompile.learning.fundamental_domain import FundamentalDomain
 from ddcompile.learning.labels import Labels
+from ddcompile.learning.posterior_density import density_of
 from ddcompile.learning.result import Effort, Learnt, Result
 from ddcompile.model.network import Network
 from ddcompile.model.parameters import Parameters
@@ -54,21 +54,21 @@ def marginal_likelihood(learnt: Learnt) -> MarginalLikelihood:
 
 def _log_mass(result: Result, estep: EStep, random: np.random.Generator) -> MarginalLikelihood:
     """The mass of one labelling, times the number of labellings."""
-    chart = chart_of(estep, result, random)
-    chains = chart.chains
-    if not (first := chart.points(chains[0, :1])).size:  # Every parameter has been summed out.
-        return MarginalLikelihood(chart.log_density(first).item())
+    density = density_of(estep, result, random)
+    chains = density.chains
+    if not (first := density.points(chains[0, :1])).size:  # Every parameter has been summed out.
+        return MarginalLikelihood(density.log_density(first).item())
     if chains.shape[1] < FEWEST_DRAWS:
         return MarginalLikelihood(math.nan).doubted("the chains are too short; allow more iterations=")
     draws = chains.reshape(-1, chains.shape[2])
-    values = chart.values(chart.points(draws))
-    folding = Folding(Labels(estep.space, estep.statistics).swaps, values, random)
-    points = chart.points(np.take_along_axis(draws, folding.origins(values), 1))
-    found = log_mass(chart, points.reshape(*chains.shape[:2], -1), folding, random)
-    found = found._replace(log=found.log + folding.log_order)
+    values = density.values(density.points(draws))
+    domain = FundamentalDomain(Labels(estep.space, estep.statistics).swaps, values, random)
+    points = density.points(np.take_along_axis(draws, domain.origins(values), 1))
+    found = log_mass(density, points.reshape(*chains.shape[:2], -1), domain, random)
+    found = found._replace(log=found.log + domain.log_order)
     if not result.converged:
         return found.doubted("the chains did not converge")
-    if not folding.complete(values):
+    if not domain.complete(values):
         return found.doubted("the labellings of the hidden variables could not be counted")
     return found
 

@@ -1,4 +1,4 @@
-"""How much the data say about each pooled coordinate, which places it between the non-centred form and the centred."""
+"""Partial non-centring: the data's precision for each pooled coordinate, which says how far to centre it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ PROBES = 64  # draws at which the data's curvature is measured
 NUDGE = 1e-4  # of a coordinate, for that measurement
 
 
-def measure_pooling(target: Target, values: np.ndarray, random: np.random.Generator) -> None:
+def tune_noncentring(target: Target, values: np.ndarray, random: np.random.Generator) -> None:
     """Change the target's `Coordinates.settings` to suit these draws, which have axes (draw, component).
 
     All the coordinates of a level are nudged at once, with random signs (Hutchinson, 1989). The lowest level comes

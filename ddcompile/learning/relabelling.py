@@ -17,11 +17,11 @@ from ddcompile.data.space import ParameterSpace
 from ddcompile.inference.compiled import Compiled
 from ddcompile.inference.estimates import Estimate, dirichlet_marginal
 from ddcompile.inference.normaliser import log_partition
-from ddcompile.learning.drawn import Drawn
+from ddcompile.learning.conjugacy import non_conjugate
+from ddcompile.learning.draws import ChainDraws
 from ddcompile.learning.labels import Labels
-from ddcompile.learning.moves import non_conjugate
+from ddcompile.learning.rao_blackwell import RaoBlackwellised
 from ddcompile.learning.result import CHAINS, Result
-from ddcompile.learning.sampled import Sampling
 from ddcompile.model.network import Network
 from ddcompile.parameters.cases import DataLikelihood
 from ddcompile.parameters.counts import log_moment
@@ -89,7 +89,7 @@ def relabelled_draws(
         values = whole.draws(-(-count // CHAINS) * CHAINS, random)
         labels.align(values)
         count = len(values)
-        result = Drawn(space, values.reshape(CHAINS, -1, space.size))
+        result = ChainDraws(space, values.reshape(CHAINS, -1, space.size))
     else:
         result = _aligned_sampling(whole, estep, labels, count, random)
     result.method = whole.method
@@ -101,12 +101,12 @@ def relabelled_draws(
 
 def _aligned_sampling(
     whole: Result, estep: EStep, labels: Labels, count: int, random: np.random.Generator
-) -> Sampling:
+) -> RaoBlackwellised:
     space = estep.space
     logs = np.log(whole.draws(count, random).clip(np.finfo(float).tiny))
     blocks = np.array_split(logs, count // BLOCK + 1)
     counts = np.concatenate([estep.counts(block, random)[1][:, : space.size] for block in blocks])
-    result = Sampling(space, logs, counts, space.marked(non_conjugate(space, estep.statistics)))
+    result = RaoBlackwellised(space, logs, counts, space.marked(non_conjugate(space, estep.statistics)))
     result.align(labels.interchanges)
     return result
 

@@ -1,19 +1,14 @@
-"""Points from which chains and climbs set out on a target's gradient."""
+"""Initial points for NUTS and L-BFGS, in the target's unconstrained coordinates."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ddcompile.data.estep import EStep
-from ddcompile.data.statespace import StateSpaceEStep
 from ddcompile.errors import DataError, ModelError
-from ddcompile.learning.moves import satisfied
-from ddcompile.learning.near import mostly_hidden
+from ddcompile.learning.constraints import satisfied
 from ddcompile.learning.target import Target
-from ddcompile.model.expressions import Component, Expression, Operation, components_of, parts
+from ddcompile.model.expressions import Component, components_of, parts
 from ddcompile.model.priors import prior_arguments, prior_draws
-from ddcompile.model.regressions import Integral
-from ddcompile.model.rows import expressions_of
 from ddcompile.model.statements import FormulaRow, Named
 
 REACH = 2.0  # of a start in each coordinate, as in Stan
@@ -21,33 +16,6 @@ WIDENINGS = 1, 1, 3, 0.3, 10, 0.03, 30, 1, 3, 100  # of that reach, in turn whil
 FEWEST_PROBES = 32  # draws that show where a prior lies
 RETRY_WORK = 3e7  # nanoseconds for each batch of further tries
 MOST_RETRIES = 4096  # points in such a batch
-
-_LINKS = ("+", "-", "neg", "exp", "logistic", "logsumexp")
-
-
-def multimodal(estep: EStep) -> bool:
-    """Whether several modes are to be expected. They are not in a generalised linear model of complete data."""
-    parameters = estep.space.network.parameters.values()
-    rules = [row.rule for row in estep.space.derived.values()]
-    laws = (*rules, *(parameter.prior for parameter in parameters))
-    return bool(
-        estep.space.constraints
-        or any(parameter.domain is not None for parameter in parameters)
-        or any(getattr(law, "distribution", "") in ("student_t", "uniform") for law in laws)
-        or any(isinstance(getattr(rule, "distribution", ""), Integral) for rule in rules)
-        or isinstance(estep, StateSpaceEStep)
-        or mostly_hidden(estep)
-        or not all(_linked(expression) for rule in rules for expression in expressions_of(rule))
-    )
-
-
-def _linked(expression: Expression) -> bool:
-    """Whether it is linear in the parameters, but for links."""
-    if not isinstance(expression, Operation):
-        return True
-    varying = [operand for operand in expression.operands if components_of(operand)]
-    linear = expression.operator in _LINKS or (expression.operator == "*" and len(varying) == 1)
-    return not varying or (linear and all(map(_linked, varying)))
 
 
 def initial_points(target: Target, count: int, random: np.random.Generator, wild: bool) -> np.ndarray:

@@ -9,36 +9,38 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ddcompile.learning.chains import APART, Chains
-from ddcompile.learning.jumps import MOST_CORRELATED, coordinates
-from ddcompile.learning.moves import satisfied
-from ddcompile.learning.sampled import NEGLIGIBLE, Sampling
-from ddcompile.learning.starts import edges
+from ddcompile.learning.constraints import satisfied
+from ddcompile.learning.dirichlet_starts import edges
+from ddcompile.learning.gibbs_chains import GibbsChains
+from ddcompile.learning.metropolis import log_ratio_pairs
+from ddcompile.learning.multistart import APART
+from ddcompile.learning.rao_blackwell import NEGLIGIBLE, RaoBlackwellised
+from ddcompile.learning.student_mixture import MOST_CORRELATED
 
-LIGHT = 0.02  # the share of the chains' draws below which a mode is light: less than an interval's tail
+MINOR = 0.02  # the share of the chains' draws below which a mode is minor: less than an interval's tail
 SAMPLE = 1000  # draws that mark out the bulk: twenty beyond each end
 PROPOSALS = 4096  # which weigh a mode to a few per cent in a few dimensions
-ROUNDS = 2  # the first finds a light mode's shape, and the second its weight
+ROUNDS = 2  # the first finds a minor mode's shape, and the second its weight
 BLOCK = 256  # proposals in one E-step, each with its copy of the circuit's nodes
 FEWEST_EFFECTIVE = 50  # proposals in the heavy modes, without which there is nothing to weigh against
-IMAGES = 512  # draws that show the mixture where the light modes are, enough for sixty dimensions
+IMAGES = 512  # draws that show the mixture where the minor modes are, enough for sixty dimensions
 
 
-class LightModes(NamedTuple):
+class MinorModes(NamedTuple):
     """Weighted draws from them, with axes (draw, component). `rest` is the chains' draws elsewhere."""
 
     weights: np.ndarray
     logs: np.ndarray
     counts: np.ndarray
-    rest: Sampling
+    rest: RaoBlackwellised
 
 
-def light_modes(chains: Chains, drawn: Sampling, pivot: np.ndarray) -> LightModes | None:
+def minor_modes(chains: GibbsChains, drawn: RaoBlackwellised, pivot: np.ndarray) -> MinorModes | None:
     """The modes that the search found far from the bulk of these draws, if the chains seldom go there."""
     space = chains.space
-    if space.resolutions.any() or not 0 < len(coordinates(space, drawn.varying)[0]) <= MOST_CORRELATED:
+    if space.resolutions.any() or not 0 < len(log_ratio_pairs(space, drawn.varying)[0]) <= MOST_CORRELATED:
         return None
-    low, high = np.quantile(drawn.logs[:: drawn.stored // SAMPLE + 1], [LIGHT, 1 - LIGHT], axis=0)
+    low, high = np.quantile(drawn.logs[:: drawn.stored // SAMPLE + 1], [MINOR, 1 - MINOR], axis=0)
 
     def distant(logs: np.ndarray) -> np.ndarray:
         # The range is about four standard deviations wide.
@@ -50,7 +52,7 @@ def light_modes(chains: Chains, drawn: Sampling, pivot: np.ndarray) -> LightMode
     scouted = [space.start(chains.estep.statistics.counts, IMAGES, chains.random)] if edges(space) else []
     if not (scouted or any(distant(run).all() for run in chains.found_toward(pivot))):
         return None
-    if (visits := distant(drawn.logs)).mean() > LIGHT:
+    if (visits := distant(drawn.logs)).mean() > MINOR:
         return None
 
     for _ in range(ROUNDS):
@@ -69,12 +71,12 @@ def light_modes(chains: Chains, drawn: Sampling, pivot: np.ndarray) -> LightMode
     # A visit gives way to the draw before it in its chain, or failing that to the first that is no visit.
     places = np.where(visits, visits.argmin(), np.arange(drawn.stored))
     places = np.maximum.accumulate(places.reshape(-1, chains.count)).ravel()
-    rest = Sampling(space, drawn.logs[places], drawn.counts[places], drawn.moved)
-    return LightModes(weights[inside], logs[inside], counts[inside, : space.size], rest)
+    rest = RaoBlackwellised(space, drawn.logs[places], drawn.counts[places], drawn.moved)
+    return MinorModes(weights[inside], logs[inside], counts[inside, : space.size], rest)
 
 
 def _weighed(
-    chains: Chains, folded: np.ndarray, ratios: np.ndarray
+    chains: GibbsChains, folded: np.ndarray, ratios: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each proposal in one of its mirrors, its counts, and the importance weight of all its mirrors together."""
     from scipy.special import logsumexp, softmax

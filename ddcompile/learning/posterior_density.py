@@ -10,9 +10,10 @@ from typing import Protocol
 import numpy as np
 
 from ddcompile.data.estep import EStep
-from ddcompile.learning.jumps import coordinates
-from ddcompile.learning.moves import non_conjugate, satisfied
-from ddcompile.learning.pooling import measure_pooling
+from ddcompile.learning.conjugacy import non_conjugate
+from ddcompile.learning.constraints import satisfied
+from ddcompile.learning.metropolis import log_ratio_pairs
+from ddcompile.learning.noncentring import tune_noncentring
 from ddcompile.learning.proposals import Proposal
 from ddcompile.learning.result import Result
 from ddcompile.learning.target import Target
@@ -22,7 +23,7 @@ NEWTON_STEPS = 5  # that invert the digamma function to rounding
 SLOT_WORK = 100  # nanoseconds for one slot at one point
 
 
-class Chart(Protocol):
+class PosteriorDensity(Protocol):
     """Its last coordinates are positions among so many states as `sizes` has.
 
     `chains` are the draws as `points` takes them, with axes (chain, draw, component). One point costs about `work`
@@ -43,13 +44,13 @@ class Chart(Protocol):
     def proposals(self, points: np.ndarray, random: np.random.Generator) -> Iterator[Proposal]: ...
 
 
-def chart_of(estep: EStep, result: Result, random: np.random.Generator) -> Chart:
+def density_of(estep: EStep, result: Result, random: np.random.Generator) -> PosteriorDensity:
     if estep.space.general:
-        return Unconstrained(estep, result.chains(random), random)
-    return LogRatios(estep, result.log_chains(random))
+        return TapeDensity(estep, result.chains(random), random)
+    return LogRatioDensity(estep, result.log_chains(random))
 
 
-class Unconstrained:
+class TapeDensity:
     """For any priors: the coordinates that NUTS moves in, with the conjugate parameters summed out."""
 
     def __init__(self, estep: EStep, chains: np.ndarray, random: np.random.Generator) -> None:
@@ -60,7 +61,7 @@ class Unconstrained:
         self.numbers: float = estep.space.size
         # Draws that are weighed later must not shape the coordinates, or the estimate is biased.
         if target.coordinates.pooled:
-            measure_pooling(
+            tune_noncentring(
                 target, chains[:, : chains.shape[1] // 3 + 1].reshape(-1, estep.space.size), random
             )
 
@@ -77,7 +78,7 @@ class Unconstrained:
         return iter(())
 
 
-class LogRatios:
+class LogRatioDensity:
     """For Dirichlet priors: the log ratios of each parameter's components to its last, and then the steps on grids.
 
     Its `draws` are logarithms, since a sparse prior draws values below any float.
@@ -88,7 +89,7 @@ class LogRatios:
         self.estep = estep
         self.space = space = estep.space
         self.smooth = space.resolutions == 0
-        self.free, self.lasts = coordinates(space, self.smooth)
+        self.free, self.lasts = log_ratio_pairs(space, self.smooth)
         self.ends = np.append(space.starts[1:], space.size) - 1
         self.stepped = np.setdiff1d(np.flatnonzero(~self.smooth), self.ends)
         self.sizes = space.resolutions[self.stepped].tolist()
@@ -165,15 +166,17 @@ class LogRatios:
 class _Dirichlets:
     """An even mixture of products of Dirichlets. `pseudo_counts` has axes (term, component)."""
 
-    def __init__(self, chart: LogRatios, pseudo_counts: np.ndarray) -> None:
-        self.chart = chart
+    def __init__(self, density: LogRatioDensity, pseudo_counts: np.ndarray) -> None:
+        self.density = density
         self.pseudo_counts = pseudo_counts
-        self.log_normalisers = chart.log_beta(pseudo_counts) + np.log(len(pseudo_counts))
+        self.log_normalisers = density.log_beta(pseudo_counts) + np.log(len(pseudo_counts))
 
     def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
-        return self.chart.points(self.chart.space.dirichlet(random.choice(self.pseudo_counts, count), random))
+        return self.density.points(
+            self.density.space.dirichlet(random.choice(self.pseudo_counts, count), random)
+        )
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        terms = self.chart.logs(points) @ self.pseudo_counts.T - self.log_normalisers
+        terms = self.density.logs(points) @ self.pseudo_counts.T - self.log_normalisers
         top = terms.max(axis=1)
         return top + np.log(np.exp(terms - top[:, None]).sum(axis=1))

@@ -1,4 +1,4 @@
-"""A network with numbers in place of its parameters."""
+"""The plug-in network: the model with a point estimate in place of its parameters."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ddcompile.model.rows import component_values, expressions_of, fixed_table
 from ddcompile.model.statements import Draw, NoisyOr, Table
 
 
-def filled(network: Network, values: Mapping[str, np.ndarray]) -> Network:
+def plugged_in(network: Network, values: Mapping[str, np.ndarray]) -> Network:
     """Formulas are evaluated at these values of each parameter, and constraints on parameters go."""
     conditionals = dict(network.conditionals)
     rows = (row for table in network.tables for row in network.parameters.split(table)[1].values())

@@ -1,4 +1,4 @@
-"""Mode hopping: moves between modes, which no trajectory crosses, for chains on a target's gradient.
+"""Mode jumping: moves between modes, which no trajectory crosses, for chains on a target's gradient.
 
 Among mirrors that differ in weight, it is an exact Gibbs step that needs only the priors. Between other modes, it is a
 Metropolis-Hastings jump from a mixture that is fitted to their draws. `points` have axes (point, coordinate).
@@ -8,21 +8,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from ddcompile.learning.jumps import StudentMixture
 from ddcompile.learning.labels import Labels, Pivot
-from ddcompile.learning.light import PROPOSALS
+from ddcompile.learning.minor_modes import PROPOSALS
 from ddcompile.learning.permutations import Subgroup
-from ddcompile.learning.state_jumps import StateJumps
+from ddcompile.learning.reversible_jump import ReversibleJump
+from ddcompile.learning.student_mixture import StudentMixture
 from ddcompile.learning.target import Target
 
 REMOTE = -30.0  # the log odds of a mirror that would show in no answer
 WATCHED = 64  # draws at which the mirrors are weighed
 UNDERSTATED = 1.6  # the true variance over the draws' own, at which a standard deviation is off by a quarter
 FEWEST_EFFECTIVE = 30  # proposals that bear on such a variance
-HOP_WORK = 400_000  # about the nanoseconds of Python's overhead
+JUMPING_WORK = 400_000  # about the nanoseconds of Python's overhead
 
 
-class ModeHopping:
+class ModeJumping:
     """The chains are `switching` once some other mirror has shown weight."""
 
     def __init__(self, target: Target, labels: Labels, random: np.random.Generator) -> None:
@@ -32,7 +32,7 @@ class ModeHopping:
         self.switching = False
         self._mixture: StudentMixture | None = None
         self._pivot: Pivot | None = None
-        self.state_jumps: list[StateJumps] = []
+        self.reversible_jumps: list[ReversibleJump] = []
 
     @property
     def linked(self) -> bool:
@@ -40,7 +40,7 @@ class ModeHopping:
 
     @property
     def active(self) -> bool:
-        return self.switching or self.linked or bool(self.state_jumps)
+        return self.switching or self.linked or bool(self.reversible_jumps)
 
     def _gains(self, subgroup: Subgroup, values: np.ndarray) -> np.ndarray:
         """The log prior of each draw's mirrors, less that of the draw. Axes: draw, element."""
@@ -147,10 +147,10 @@ class ModeHopping:
         missed = np.flatnonzero(credible & (variances > UNDERSTATED * draws.var(axis=0)))
         return int(missed[0]) if len(missed) else None
 
-    def hop(self, points: np.ndarray) -> np.ndarray:
+    def jump(self, points: np.ndarray) -> np.ndarray:
         if self.switching:
             points = self._switched(points, 1)
-        for jumps in self.state_jumps:
+        for jumps in self.reversible_jumps:
             points = self._judged(points, *jumps.propose(points, self.random))
         if self._mixture is None:
             return points

@@ -13,7 +13,7 @@ from ddcompile.learning.result import Result
 from ddcompile.model.statements import Parameter
 
 
-class Drawn(Result):
+class ChainDraws(Result):
     """`values` has axes (chain, draw, component), and `divergent` (chain, draw).
 
     `orders` has the first moment that diverges in each tail, as `heavy_tails.diverging_orders` gives it.

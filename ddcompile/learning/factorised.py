@@ -20,7 +20,7 @@ class GridBelief(NamedTuple):
     weights: np.ndarray
 
 
-class Independent(Result):
+class FactorisedPosterior(Result):
     """Each parameter is a Dirichlet with these `pseudo_counts`, unless `points` has it.
 
     With probability `extras[component]`, one more case drew that component.

@@ -1,4 +1,7 @@
-"""A posterior known through joint draws of the parameters and the hidden counts. Arrays have axes (draw, component)."""
+"""A posterior known through joint draws of the parameters and the hidden counts, with Rao-Blackwellised moments.
+
+Arrays have axes (draw, component).
+"""
 
 from __future__ import annotations
 
@@ -14,16 +17,16 @@ from ddcompile.learning.permutations import PermutationGroup
 from ddcompile.learning.result import CHAINS, Result
 
 BLOCK = 2**17  # counts that are worked on at a time, so that no temporary is as large as the draws
-FEWEST_IMAGES = 32  # draws that stand for a mirror mode, however light
+FEWEST_IMAGES = 32  # draws that stand for a mirror mode, however minor
 NEGLIGIBLE = 1e-16  # a mode's weight that shows in no standard deviation
 BLENDED = 0.01  # the weight of the lesser mirrors from which the fit says that it blends them
 
 
-class Sampling(Result):
+class RaoBlackwellised(Result):
     """Given its counts, a parameter that is not `moved` is a Dirichlet.
 
     The first `stored` draws are a plain sample, in which `chain_count` chains take turns. Any others are images in
-    light modes, and serve the moments alone, in which every draw has its weight.
+    minor modes, and serve the moments alone, in which every draw has its weight.
     """
 
     method = "gibbs"

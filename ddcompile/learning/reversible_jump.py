@@ -1,4 +1,4 @@
-"""Jumps between a discrete parameter's states, where the continuous ones must move with it (Green, 2003).
+"""Reversible jumps between a discrete parameter's states, where the continuous ones must move with it (Green, 2003).
 
 Draws from one state are put in another, and shifted and scaled as one to where their weight is greatest. That weight is
 a variational bound on the state's probability, and the same map carries a chain there.
@@ -28,7 +28,7 @@ STEP_WORK = 200_000  # Python's overhead for a step of the climb
 MAPS_WORK = 3e9  # for all the states of one parameter
 
 
-class StateJumps(NamedTuple):
+class ReversibleJump(NamedTuple):
     """For the discrete coordinate `at`. Arrays have a first axis for its states, and are NaN where none was tried.
 
     `shares` are the states' rough probabilities. One that was too much work to try has its neighbour's.
@@ -61,7 +61,7 @@ class StateJumps(NamedTuple):
         return bool((len(states) * self.shares > np.maximum(due, SHORTFALL * visits)).any())
 
 
-def state_jumps(target: Target, points: np.ndarray) -> Iterator[StateJumps]:
+def reversible_jumps(target: Target, points: np.ndarray) -> Iterator[ReversibleJump]:
     """For each discrete parameter that has a probable state to which no Gibbs step takes these draws."""
     coordinates = target.coordinates
     for at, parameter in enumerate(coordinates.discrete, coordinates.continuous):
@@ -88,7 +88,7 @@ def _acceptance(target: Target, points: np.ndarray, at: int, state: int) -> floa
     return float(np.exp(gains.clip(max=0)).mean())
 
 
-def _mapped(target: Target, probes: np.ndarray, at: int, size: int, waiting: list[int]) -> StateJumps:
+def _mapped(target: Target, probes: np.ndarray, at: int, size: int, waiting: list[int]) -> ReversibleJump:
     """Try these states, and then the neighbours of any that has weight."""
     centres, log_scales = np.full((2, size, target.coordinates.continuous), np.nan)
     logs = np.full(size, -np.inf)
@@ -106,7 +106,7 @@ def _mapped(target: Target, probes: np.ndarray, at: int, size: int, waiting: lis
         centres[state], log_scales[state], logs[state] = _best_map(target, _in_state(probes, at, state))
         if logs[state] > logs.max() + np.log(FAINT):
             waiting += state - 1, state + 1
-    return StateJumps(at, centres, log_scales, np.exp(logs - np.logaddexp.reduce(logs)))
+    return ReversibleJump(at, centres, log_scales, np.exp(logs - np.logaddexp.reduce(logs)))
 
 
 def _best_map(target: Target, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

@@ -1,20 +1,13 @@
-"""Metropolis-Hastings proposals for all the parameters at once, to be judged with the hidden values summed out.
+"""A mixture of multivariate Student's t distributions, fitted to draws by EM: the proposal for jumps between modes.
 
-Gibbs steps are short where most of the information is missing, and never cross between distant modes. These
-proposals come from a mixture of Student distributions, fitted by EM to the draws so far and to all that the search
-found. Its coordinates are the log ratios of each parameter's components to its last.
-
-A *run* is consecutive draws of one chain, with axes (draw, component).
+A *run* is consecutive draws of one chain, with axes (draw, coordinate).
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from ddcompile.data.space import ParameterSpace
-from ddcompile.learning.permutations import PermutationGroup
+from ddcompile.learning.multistart import LEAST_VARIANCE, farthest_first
 
 MOST_CORRELATED = 60  # dimensions in which covariances can be estimated and a fresh draw is ever accepted
 FREEDOM = 8  # the Student's degrees of freedom, which keep its tails above a log ratio's
@@ -23,34 +16,6 @@ FEWEST_DRAWS = 8  # that a cluster must account for
 FITTING_STEPS = 6  # of EM; a rough fit serves, since every proposal is judged exactly
 WALKING, CARRYING = 0.25, 0.15  # shares of the proposals. The rest are fresh draws, which go farthest.
 ALIKE = 1.0  # standard deviations between two clusters' centres that a short run's noise can explain
-LEAST_VARIANCE = 1e-26  # of a log ratio: about its rounding error
-
-
-def coordinates(space: ParameterSpace, varying: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of the continuous components that vary, all but each parameter's last, and that last one."""
-    lasts = np.append(space.starts[1:], space.size)[space.owners] - 1
-    free = np.flatnonzero(varying & (space.resolutions == 0) & (lasts != np.arange(space.size)))
-    return free, lasts[free]
-
-
-def farthest_first(runs: Sequence[np.ndarray], count: int) -> tuple[list[int], float]:
-    """The first run, and then each time the one least like those before it (Gonzalez, 1985).
-
-    Also gives the most standard deviations by which any run's mean of a component differs from the first's.
-    """
-    means = np.array([run.mean(axis=0) for run in runs])
-    variances = np.array([run.var(axis=0) for run in runs]) + LEAST_VARIANCE
-
-    def squares(run: int) -> np.ndarray:
-        return np.nan_to_num((means - means[run]) ** 2 / (variances + variances[run]))
-
-    chosen = [0]
-    nearest = np.full(len(runs), np.inf)
-    while len(chosen) < min(count, len(runs)):
-        nearest = np.minimum(nearest, squares(chosen[-1]).sum(axis=1))
-        nearest[chosen] = -1
-        chosen.append(int(nearest.argmax()))
-    return chosen, float(np.sqrt(squares(0).max(initial=0)))
 
 
 class StudentMixture:
@@ -147,52 +112,3 @@ class StudentMixture:
         after = self.weighed(proposed)[1]
         ratios = np.logaddexp.reduce(before) - np.logaddexp.reduce(after)
         return proposed, ratios + np.where(walking, after[sources, chains] - before[sources, chains], 0)
-
-
-class MetropolisProposal:
-    """The mixture describes draws that are folded toward a pivot, and so serves all their mirrors at once."""
-
-    def __init__(
-        self,
-        space: ParameterSpace,
-        varying: np.ndarray,
-        runs: list[np.ndarray],
-        folds: PermutationGroup,
-        pivot: np.ndarray,
-    ) -> None:
-        self.space = space
-        self.folds = folds
-        self.pivot = pivot
-        self.free, self.lasts = coordinates(space, varying)
-        folded = [np.take_along_axis(run, self._folding(run), 1) for run in runs]
-        self.mixture = StudentMixture([run[:, self.free] - run[:, self.lasts] for run in folded])
-
-    def _folding(self, logs: np.ndarray) -> np.ndarray:
-        """For each draw, the permutation that takes it nearest the pivot."""
-        origins = np.tile(np.arange(self.space.size), (len(logs), 1))
-        if self.folds:
-            self.folds.toward(self.pivot, np.exp(logs / 2), origins)
-        return origins
-
-    def _at(self, points: np.ndarray, logs: np.ndarray) -> np.ndarray:
-        logs[:, self.free] = logs[:, self.lasts] + points
-        return self.space.normalised(logs)
-
-    def sample(
-        self, base: np.ndarray, count: int, random: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Folded draws, whose fixed components are those of `base`, and ln of one over their densities."""
-        points, densities = self.mixture.sample(count, random)
-        logs = self._at(points, np.tile(base, (count, 1)))
-        return logs, np.where((self._folding(logs) == np.arange(len(base))).all(axis=1), -densities, -np.inf)
-
-    def propose(self, logs: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """New logarithms, and the logarithms of their Hastings ratios."""
-        chains = np.arange(len(logs))[:, None]
-        origins = self._folding(logs)
-        folded = logs[chains, origins]
-        points, ratios = self.mixture.propose(folded[:, self.free] - folded[:, self.lasts], random)
-        proposed = np.empty_like(logs)
-        proposed[chains, origins] = self._at(points, folded)
-        # A point that folds in another way could not propose the way back.
-        return proposed, np.where((self._folding(proposed) == origins).all(axis=1), ratios, -np.inf)

@@ -1,0 +1,46 @@
+"""Which parameters are Dirichlets given the complete-data counts, and so have closed-form updates."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ddcompile.data.estep import EStep
+from ddcompile.data.space import Derived, ParameterSpace
+from ddcompile.data.statistics import SufficientStatistics
+from ddcompile.model.priors import prior_arguments
+from ddcompile.model.rows import parameters_of
+
+DAGGER = "\N{DAGGER}"  # marks the hidden links of a noisy-OR
+GRIDDED = "has a resolution"
+
+
+def non_conjugate(space: ParameterSpace, statistics: SufficientStatistics) -> dict[str, str]:
+    """The parameters whose posterior given the counts is no Dirichlet, each with the cause."""
+    network = space.network
+    causes = {name: GRIDDED for name, parameter in network.parameters.listed.items() if parameter.resolution}
+    for row in used_rows(space, statistics):
+        for name in row.parameters:
+            causes[name] = f"is in a formula for {row.child.partition(DAGGER)[0]}"
+    for name in parameters_of(network, [constraint.expression for constraint in space.constraints]):
+        causes[name] = "is in a constraint"
+    return causes
+
+
+def used_rows(space: ParameterSpace, statistics: SufficientStatistics) -> list[Derived]:
+    """The derived rows that the data bear on."""
+    if not space.derived:
+        return []
+    used = np.zeros(space.width + 1, bool)
+    for factor, sources in space.uncertain.items():
+        used[sources] |= statistics.used[factor]
+    return [derived for derived in space.derived.values() if used[derived.span].any()]
+
+
+def conjugate_components(estep: EStep) -> np.ndarray:
+    """The components of the fixed Dirichlets that no formula and no other prior reads."""
+    space = estep.space
+    arguments = (
+        each for parameter in space.network.parameters.listed.values() for each in prior_arguments(parameter)
+    )
+    others = space.marked([*non_conjugate(space, estep.statistics), *parameters_of(space.network, arguments)])
+    return ~(others | np.isnan(space.pseudo_counts))
