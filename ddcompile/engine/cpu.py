@@ -142,14 +142,5 @@ def run(
             for lane in range(width):
                 if results[0, row + lane if results.shape[1] > 1 else 0] > -np.inf:
                     one = values if values.ndim == 1 else values[:, lane]
-                    trace(
-                        steps[:upward],
-                        offsets,
-                        inputs,
-                        one,
-                        chosen,
-                        picks[:, row + lane],
-                        key,
-                        row + lane,
-                        task,
-                    )
+                    case = row + lane
+                    trace(steps[:upward], offsets, inputs, one, chosen, picks[:, case], key, case, task)

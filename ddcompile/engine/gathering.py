@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ddcompile.engine.lanes import WIDTH, Number, _teach
+from ddcompile.engine.lanes import WIDTH, Number, teach
 
 
 def gather(
@@ -23,7 +23,7 @@ def gather(
 def scatter(
     values: np.ndarray, node: int, size: int, target: np.ndarray, places: np.ndarray, line: int
 ) -> None:
-    """The reverse."""
+    """The reverse of `gather`."""
     lanes = values.reshape(len(values), -1)
     target[places[line, : lanes.shape[1]] + np.arange(size)[:, None]] = lanes[node : node + size]
 
@@ -105,7 +105,7 @@ def _emitter(inward: bool) -> Any:
     return emit
 
 
-_teach(least, lambda value: types.float64, _emit_least)
-_teach(put_places, lambda *kinds: types.void, _emit_put_places)
-_teach(gather, lambda *kinds: types.void, _emitter(True))
-_teach(scatter, lambda *kinds: types.void, _emitter(False))
+teach(least, lambda value: types.float64, _emit_least)
+teach(put_places, lambda *kinds: types.void, _emit_put_places)
+teach(gather, lambda *kinds: types.void, _emitter(True))
+teach(scatter, lambda *kinds: types.void, _emitter(False))

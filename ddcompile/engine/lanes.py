@@ -81,7 +81,7 @@ def put_window(array: np.ndarray, node: int, value: Number) -> None:
     array[node : node + WIDTH] = value
 
 
-def _teach(
+def teach(
     function: Any, result: Callable[..., Any], emit: Callable[..., Any], *forms: tuple[Any, ...]
 ) -> None:
     """Give Numba a function's result type, from its arguments' types, and the LLVM code that computes it."""
@@ -133,8 +133,8 @@ def _teach_access(getter: Any, putter: Any, wide: Callable[[Any], bool]) -> None
         builder.store(value, address(context, builder, signature, arguments), align=8)
         return context.get_dummy_value()
 
-    _teach(getter, lambda array, node: _LANES if wide(array) else types.float64, load)
-    _teach(putter, lambda array, node, value: types.void, store)
+    teach(getter, lambda array, node: _LANES if wide(array) else types.float64, load)
+    teach(putter, lambda array, node, value: types.void, store)
 
 
 def _teach_arithmetic(function: Any, emit: Callable[..., Any], result: Any = None) -> None:
@@ -149,7 +149,7 @@ def _teach_arithmetic(function: Any, emit: Callable[..., Any], result: Any = Non
         return emit(builder, *(_convert(context, builder, *pair, _LANES in signature.args) for pair in pairs))
 
     forms = [] if ours else [(Lanes, Lanes), (Lanes, types.Float), (types.Float, Lanes)]
-    _teach(function, typed, lowered, *forms)
+    teach(function, typed, lowered, *forms)
 
 
 def _call(builder: Any, name: str, *values: Any, flags: tuple[str, ...] = ()) -> Any:

@@ -160,11 +160,9 @@ def _lay_tiles(axes: np.ndarray, shape: Shape) -> None:
         for number in range(len(axes)):
             axis = axes[number]
             if axis[PLACE] == INSIDE and axis[ROLE] == role:
-                axis[PACKED + LEFT], axis[PACKED + RIGHT], axis[PACKED + OUT] = (
-                    span * left,
-                    span * right,
-                    span * out,
-                )
+                axis[PACKED + LEFT] = span * left
+                axis[PACKED + RIGHT] = span * right
+                axis[PACKED + OUT] = span * out
                 span *= axis[EXTENT]
 
 
@@ -303,21 +301,13 @@ def multiply(
             for tensor in range(2):
                 if origin[tensor] != packed[tensor]:
                     first = (right if tensor else left) + origin[tensor]
-                    _copy(
-                        values,
-                        first,
-                        tiles,
-                        tensor * CAPACITY,
-                        loops[tensor],
-                        0,
-                        following[tensor] - origin[tensor],
-                    )
+                    ahead = following[tensor] - origin[tensor]
+                    _copy(values, first, tiles, tensor * CAPACITY, loops[tensor], 0, ahead)
             packed = origin
             if maximise:
                 _multiply_tile(tiles, shape, zero, chunk == 0, MAXIMISE)
             else:
                 _multiply_tile(tiles, shape, zero, chunk == 0, 0)
-        _copy(
-            tiles, OUT * CAPACITY, values, step.out + packed[OUT], loops[OUT], 1, following[OUT] - packed[OUT]
-        )
+        ahead = following[OUT] - packed[OUT]
+        _copy(tiles, OUT * CAPACITY, values, step.out + packed[OUT], loops[OUT], 1, ahead)
     return 1.0

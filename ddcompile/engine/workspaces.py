@@ -15,6 +15,14 @@ from ddcompile.numerics import logarithm
 MOST_IDLE_NODES = 2**26  # a larger workspace is given back after each use
 
 
+def empty_nodes(nodes: int, width: int) -> np.ndarray:
+    """Aligned to a cache line, with axes (node, lane), or just the first if there is one lane."""
+    memory = np.empty(nodes * width + 8)
+    start = -memory.ctypes.data % 64 // 8
+    values = memory[start : start + nodes * width]
+    return values.reshape(nodes, width) if width > 1 else values
+
+
 class Workspace:
     __slots__ = ("chosen", "holds", "values")
 
@@ -40,13 +48,11 @@ class Leaves:
         tensors: int,
         tasks: tuple[int, ...],
     ) -> None:
-        self.linear, self.exact, self.log_scale, self.tensors, self.tasks = (
-            linear,
-            exact,
-            log_scale,
-            tensors,
-            tasks,
-        )
+        self.linear = linear
+        self.exact = exact
+        self.log_scale = log_scale
+        self.tensors = tensors
+        self.tasks = tasks
         self.idle: dict[int, list[Workspace]] = defaultdict(list)  # by width + LOGARITHMS
         self.resident: dict[tuple[int, int], Any] = {}  # copies on a GPU
 
@@ -67,11 +73,9 @@ class Leaves:
                 return workspace
         except IndexError:
             pass
-        memory = np.empty(nodes * width + 8)
-        aligned = -memory.ctypes.data % 64 // 8
-        values = memory[aligned : aligned + nodes * width].reshape(nodes, width)
-        values[: len(self.linear)] = (self.logarithms if logarithms else self.linear)[:, None]
-        return Workspace(values if width > 1 else values.reshape(nodes), self.tensors)
+        values, constants = empty_nodes(nodes, width), self.logarithms if logarithms else self.linear
+        values[: len(constants)] = constants[:, None] if width > 1 else constants
+        return Workspace(values, self.tensors)
 
     @contextlib.contextmanager
     def borrow(self, nodes: int, width: int, logarithms: int) -> Iterator[Workspace]:

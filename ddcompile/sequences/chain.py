@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ddcompile.compiler.cache import Cache
-from ddcompile.engine.loop import BASE, LINE, STRIDE
+from ddcompile.engine.loop_layout import BASE, LINE, STRIDE
 from ddcompile.engine.program import DOWNWARD, LOGARITHMS, MAXIMISE, RANDOM, TRACE, UPWARD
 from ddcompile.errors import DataError, TooLargeError
 from ddcompile.inference.arguments import budget
@@ -500,7 +500,7 @@ def _log_floor(logs: np.ndarray) -> float:
 
 def _bytes(each: Slice, rows: int, cases: int) -> float:
     per_row = 8 * (1 + each.loop.reported + each.row) + 4 * (len(each.indexed) + len(each.traced))
-    return rows * per_row + 32.0 * cases * max(len(each.loop.order), each.loop.inlet_size)
+    return rows * per_row + 32.0 * cases * each.loop.width
 
 
 def _outputs(each: Slice, rows: int, task: int) -> Outputs:

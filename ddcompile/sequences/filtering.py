@@ -17,7 +17,8 @@ import numba
 import numpy as np
 
 from ddcompile.engine.lanes import WIDTH
-from ddcompile.engine.loop import ENTERING, LEAVING, PLACES, run_loop
+from ddcompile.engine.loop import run_loop
+from ddcompile.engine.loop_layout import ENTERING, LEAVING, PLACES
 from ddcompile.engine.program import DOWNWARD, LOGARITHMS
 from ddcompile.errors import DataError, EvidenceError, ImpossibleEvidenceError, TooLargeError, listing
 from ddcompile.inference.averages import enough

@@ -20,7 +20,7 @@ from ddcompile.compiler.request import Request
 from ddcompile.compiler.solver import Solver
 from ddcompile.compiler.tree import KEPT
 from ddcompile.engine.lanes import WIDTH
-from ddcompile.engine.loop import AGAIN, BY_POSITION, CONSTANT, HEAD, Loop
+from ddcompile.engine.loop_layout import AGAIN, BY_POSITION, CONSTANT, HEAD, Loop
 from ddcompile.engine.program import LOGARITHMS, NOTES, STRIDED
 from ddcompile.lowering.graph import Lowering
 from ddcompile.model.loop import OUTSIDE, Lagged
@@ -337,7 +337,9 @@ class Slice:
         order = self.states_within(tuple(axes.tolist())).astype(np.int64)
         inlet, inlet_size = solver.inputs["node"][-1].item(), solver.inputs["size"][-1].item()
         root_derivative = program.nodes - len(order)
-        sums = program.nodes + HEAD + 2 * max(len(order), inlet_size)
+        width = max(len(order), inlet_size)
+        future = program.nodes + HEAD + width
+        sums = future + width
         derivatives = dict(zip(self._watched, np.split(program.reads, program.groups[1:-1]), strict=False))
 
         sources = [
@@ -377,23 +379,25 @@ class Slice:
         leaves[:, AGAIN] = np.isin(np.arange(len(leaves)), [*needed, *self._watched])
         traced = [(number, solver.nodes[number]) for number in (len(self.leaves), *self.traced)]
         return Loop(
-            np.concatenate([upward, again, downward]),
-            program.offsets,
-            leaves,
-            order,
-            np.concatenate(reads),
-            np.array(traced, np.int64),
-            program.upward,
-            program.upward + len(again),
-            inlet,
-            inlet_size,
-            derivatives[len(self.leaves)][0, 1].item() if derivatives else 0,
-            root["out"].item(),
-            root_derivative,
-            program.nodes,
-            sums,
-            ends[len(self.reports)] - sums,
-            ends[-1] + solver.leaves.tensors * (self.pattern.question in (BEST, SAMPLE)),
+            steps=np.concatenate([upward, again, downward]),
+            offsets=program.offsets,
+            leaves=leaves,
+            order=order,
+            reads=np.concatenate(reads),
+            traced=np.array(traced, np.int64),
+            upward=program.upward,
+            again=program.upward + len(again),
+            inlet=inlet,
+            inlet_size=inlet_size,
+            inlet_derivative=derivatives[len(self.leaves)][0, 1].item() if derivatives else 0,
+            root=root["out"].item(),
+            root_derivative=root_derivative,
+            width=width,
+            scratch=program.nodes,
+            future=future,
+            sums=sums,
+            reported=ends[len(self.reports)] - sums,
+            nodes=ends[-1] + solver.leaves.tensors * (self.pattern.question in (BEST, SAMPLE)),
         )
 
     def _read_again(self, upward: np.ndarray, downward: np.ndarray, single: np.ndarray) -> list[int]:

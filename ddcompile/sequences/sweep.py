@@ -17,9 +17,11 @@ import numpy as np
 
 from ddcompile.engine import threads
 from ddcompile.engine.lanes import WIDTH
-from ddcompile.engine.loop import ENTERING, FUTURE, LEAVING, LENGTH, PAST, PLACES, ROW, SLOT, START, run_loop
+from ddcompile.engine.loop import run_loop
+from ddcompile.engine.loop_layout import ENTERING, FUTURE, LEAVING, LENGTH, PAST, PLACES, ROW, SLOT, START
 from ddcompile.engine.program import DOWNWARD, LOGARITHMS, TRACE
 from ddcompile.engine.runner import JOB_WORK, MOST_LANE_BYTES
+from ddcompile.engine.workspaces import empty_nodes
 from ddcompile.sequences.slices import Slice
 
 TOLERANCE = 1e-13  # relative, in each entry of a guessed message; rounding alone leaves a hundredth of that
@@ -65,7 +67,7 @@ class Stage(NamedTuple):
     @property
     def width(self) -> int:
         """Of a message."""
-        return max(len(self.slice.loop.order), self.slice.loop.inlet_size)
+        return self.slice.loop.width
 
     def blank(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Messages of ones, and notes, for so many runs."""
@@ -98,7 +100,7 @@ class Stage(NamedTuple):
                     loop,
                     space.values,
                     space.values.reshape(-1),
-                    _aligned((some[0, LENGTH] + 1) * (self.width + 1) * back, lanes),
+                    empty_nodes((some[0, LENGTH] + 1) * (self.width + 1) * back, lanes),
                     np.empty((lanes, leaves.tensors), np.int64),
                     np.empty((PLACES, WIDTH), np.int64),
                     self.weights,
@@ -132,13 +134,6 @@ class Stage(NamedTuple):
                 )
                 close = np.abs(first - second) <= TOLERANCE * first
         return (close | (first == second)).all(axis=1)
-
-
-def _aligned(nodes: int, lanes: int) -> np.ndarray:
-    memory = np.empty(nodes * lanes + 8)
-    start = -memory.ctypes.data % 64 // 8
-    values = memory[start : start + nodes * lanes]
-    return values.reshape(nodes, lanes) if lanes > 1 else values
 
 
 def as_runs(starts: np.ndarray, rows: np.ndarray, lengths: np.ndarray | int) -> np.ndarray:
