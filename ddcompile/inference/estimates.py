@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, NoReturn
 
 import numpy as np
+import scipy
 
 from ddcompile.errors import EvidenceError
 from ddcompile.inference.results import Marginal, tails
@@ -17,6 +18,7 @@ from ddcompile.model.network import Network
 from ddcompile.model.readonly import frozen
 from ddcompile.model.statements import Parameter
 from ddcompile.model.variables import Variable
+from ddcompile.numerics import quantile
 from ddcompile.parameters.grids import log_sigmoids
 from ddcompile.parameters.reals import Support
 from ddcompile.render.sheets import Section
@@ -25,6 +27,7 @@ CELLS = 512  # in the table of a mixture of betas
 REACH = 10  # standard deviations each side of the mean that those cells cover
 FEW_TERMS = 8  # of a mixture: up to here, finding the equal ones costs more than keeping them
 SHARP = 1e14  # where both pseudo-counts pass this, a beta is normal to the last digit that matters
+PROBIT_TOLERANCE = 1e-8  # standard deviations by which a mixture's quantile may be off
 UNIT = Support(0.0, 1.0)
 
 
@@ -62,14 +65,14 @@ class Estimate(Marginal):
 
     @property
     def median(self) -> float:
-        return self._quantiles([0.5])[0]
+        return self._quantile(0.5)
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """The values that leave (1 - level) / 2 in each tail."""
-        low, high = self._quantiles(tails(level))
+        low, high = map(self._quantile, tails(level))
         return low, high
 
-    def _quantiles(self, shares: Sequence[float]) -> list[float]:
+    def _quantile(self, share: float) -> float:
         raise NotImplementedError
 
     @property
@@ -104,9 +107,9 @@ class OnGrid(Estimate):
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         return self._given
 
-    def _quantiles(self, shares: Sequence[float]) -> list[float]:
+    def _quantile(self, share: float) -> float:
         points, probabilities = (array[self.probabilities > 0] for array in self._given)
-        return np.interp(shares, probabilities.cumsum() - probabilities / 2, points).tolist()
+        return float(np.interp(share, probabilities.cumsum() - probabilities / 2, points))
 
 
 class OnStates(Estimate):
@@ -190,8 +193,8 @@ class Histogram(Estimate):
         points, cells = np.unique(self._support.values(self._bins.mean(axis=0)), return_inverse=True)
         return points, np.bincount(cells, self._probabilities)
 
-    def _quantiles(self, shares: Sequence[float]) -> list[float]:
-        return self._support.values(quantiles(self._bins, self._probabilities, np.array(shares))).tolist()
+    def _quantile(self, share: float) -> float:
+        return self._support.values(quantiles(self._bins, self._probabilities, np.array([share]))).item()
 
 
 def quantiles(bins: np.ndarray, probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -227,52 +230,49 @@ class BetaMixture(Estimate):
         spreads = np.hypot(within, smaller - self.weights @ smaller) * np.sqrt(self.weights)
         return float(np.hypot.reduce(spreads))
 
+    @cached_property
+    def _sharp(self) -> bool:
+        return bool(min(self.hits.min(), self.misses.min()) > SHARP)
+
     def _cumulative(self, value: float, more_hits: int = 0) -> np.ndarray:
         """Of each term."""
-        from scipy.special import betainc, ndtr
-
-        if min(self.hits.min(), self.misses.min()) > SHARP:
+        if self._sharp:
             totals = self.hits + self.misses
             spreads = np.sqrt(self.hits / totals * (self.misses / totals)) / np.sqrt(totals)
-            return ndtr((value - self.hits / totals) / spreads)
-        return np.nan_to_num(
-            betainc(np.maximum(self.hits + more_hits, 1e-300), np.maximum(self.misses, 1e-300), value),
-            nan=1.0 * (value >= self.mean),
-        )
+            return scipy.special.ndtr((value - self.hits / totals) / spreads)
+        hits, misses = np.maximum(self.hits + more_hits, 1e-300), np.maximum(self.misses, 1e-300)
+        found = scipy.special.betainc(hits, misses, value)
+        return np.nan_to_num(found, nan=1.0 * (value >= self.mean)) if math.isnan(found.sum()) else found
 
-    def _quantiles(self, shares: Sequence[float]) -> list[float]:
-        return list(map(self._quantile, shares))
+    @cached_property
+    def _nearest(self) -> tuple[float, float, float]:
+        """The hits and misses of the beta with the same moments, and about the standard deviation of its logit."""
+        mean, std = np.float64(self.mean), self.std
+        with np.errstate(all="ignore"):
+            total = mean / std * (1 - mean) / std - 1
+            hits, misses = mean * total, (1 - mean) * total
+            spread = float(np.sqrt(1 / hits + 1 / misses))
+        return hits, misses, min(spread, 10) if spread > 0 else 1
 
     def _quantile(self, share: float) -> float:
-        """Newton's method on the value's logit, from the beta with the same moments, and bisection where that fails."""
-        from scipy.special import betaincinv, betaln, expit, ndtri
+        """Sought along the value's logit, in which the probit of the probability below is nearly linear."""
+        special = scipy.special
+        probit = float(special.ndtri(share))
+        if self._sharp:
+            return self.mean + probit * self.std
 
-        mean, std = self.mean, self.std
-        if min(self.hits.min(), self.misses.min()) > SHARP:
-            return float(mean + ndtri(share) * std)
-        with np.errstate(all="ignore"):
-            total = (
-                (self.hits + self.misses)[0]
-                if len(self.weights) == 1
-                else np.float64(mean) / std * (1 - mean) / std - 1
-            )
-            value = float(betaincinv(mean * total, (1 - mean) * total, share))
-            scales = np.log(self.weights) - betaln(self.hits, self.misses)
-            low, high = -746.0, 38.0
-            logit = math.log(value / (1 - value)) if 0 < value < 1 else 0.0
-            for _ in range(200):
-                miss = float(self.weights @ self._cumulative(expit(logit))) - share
-                if abs(miss) < 1e-12 * min(share, 1 - share):
-                    break
-                low, high = (low, logit) if miss > 0 else (logit, high)
-                logs = log_sigmoids(np.array(logit))
-                density = float(np.exp(scales + self.hits * logs[0] + self.misses * logs[1]).sum())
-                inside = 0 < density < math.inf and low < (newton := logit - miss / density) < high
-                logit = newton if inside else (low + high) / 2
-                # What Newton's last step leaves is about the square of this share.
-                if (inside and abs(miss) < 1e-4 * min(share, 1 - share)) or high - low < 1e-12:
-                    break
-        return float(expit(logit))
+        @functools.cache
+        def excess(logit: float) -> float:
+            below = float(self.weights @ self._cumulative(special.expit(logit)))
+            miss = min(max(float(special.ndtri(min(below, 1))), -40), 40) - probit
+            return miss if abs(miss) > PROBIT_TOLERANCE else 0.0
+
+        hits, misses, spread = self._nearest
+        start = float(special.logit(special.betaincinv(hits, misses, share)))
+        start = start if math.isfinite(start) else 0.0
+        if miss := excess(start):
+            start = quantile(excess, start, 1.5 * abs(miss) * spread, tolerance=1e-13)
+        return float(special.expit(start))
 
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
@@ -338,12 +338,12 @@ class Sampled(_Approximate):
         self.sample_size = len(draws)
         self._moments = moments
 
-    def _quantiles(self, shares: Sequence[float]) -> list[float]:
+    def _quantile(self, share: float) -> float:
         """A value that was drawn many times holds all the quantiles within its share."""
         points, probabilities = self._given
         ends, half = probabilities.cumsum(), np.minimum(probabilities, 1 / self.sample_size) / 2
         knots = np.stack([ends - probabilities + half, ends - half], axis=1).ravel()
-        return np.interp(shares, np.maximum.accumulate(knots), points.repeat(2)).tolist()
+        return float(np.interp(share, np.maximum.accumulate(knots), points.repeat(2)))
 
 
 class Point(_Approximate):

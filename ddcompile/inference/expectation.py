@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -114,6 +115,19 @@ def mean(conditioned: Conditioned, expression: Expression) -> float:
     program = conditioned.program(Query(expressions=(expression,)))
     factors, pieces = zip(*program.lowered.summands[0], strict=True)
     marginals, values = program.reporting(watched=factors).flat_marginals(), np.concatenate(pieces)
-    if not np.isfinite(values[marginals > 0]).all():
+    values = np.where(marginals > 0, values, 0)
+    if not np.isfinite(values).all():
         raise undefined(expression.where if isinstance(expression, Operation) else None)
-    return float(marginals[marginals > 0] @ values[marginals > 0])
+    return _sum_of_means(marginals, values, np.array([len(piece) for piece in pieces]))
+
+
+def _sum_of_means(marginals: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> float:
+    """For tables of these sizes, end to end, by the corrected two-pass algorithm.
+
+    A marginal adds to one only up to rounding. So each mean is corrected by the mean of the deviations from it, and
+    large values that cancel leave an error in proportion to their spread, and not to their size.
+    """
+    means = np.add.reduceat(marginals * values, sizes.cumsum() - sizes)
+    with np.errstate(all="ignore"):
+        correction, total = float(marginals @ (values - means.repeat(sizes))), float(means.sum())
+    return math.fsum([*means.tolist(), correction]) if math.isfinite(total + correction) else total

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -22,6 +21,7 @@ from ddcompile.model.readonly import ReadOnlyDict
 from ddcompile.model.rows import invalid_row_message, is_distribution, row_bindings, uncertain_rows
 from ddcompile.model.statements import Named, Row, Table
 from ddcompile.model.variables import State, Variable
+from ddcompile.numerics import quantile
 from ddcompile.render.sheets import Section
 
 CELLS = 192  # in the table that is printed and plotted; a count with fewer likely values lists each
@@ -221,51 +221,30 @@ class Predictive(Estimate):
     def __len__(self) -> int:
         return len(self.points)
 
-    def _quantiles(self, shares: Sequence[float]) -> list[float]:
-        return [self._quantile(self._terms, share) for share in shares]
+    def _quantile(self, share: float, terms: Sequence[Terms] = ()) -> float:
+        """The least value that has this share at or below it, in the whole mixture or in some `terms`."""
+        whole, terms = self._measured.whole, terms or self._terms
 
-    def _quantile(self, terms: Sequence[Terms], share: float) -> float:
-        """The least value that has this share at or below it."""
-        from scipy.optimize import brentq
-
-        whole = self._measured.whole
-
-        @functools.cache
         def excess(value: float) -> float:
             below, above = _tails(terms, np.array([value + whole], float))[:, 0]
             return float(below - share if share <= 0.5 else (1 - share) - above) + 1e-13 * whole * share
 
-        centre = self.mean if math.isfinite(self.mean) else 0.0
+        start = self.mean if math.isfinite(self.mean) else 0.0
         step = self.std if 0 < self.std < math.inf else 1.0
         if any(len(each.weights) > TABLE_TERMS for each in terms):  # A few of the terms give a close start.
-            centre, step = min(self._quantile([each.thinned() for each in terms], share), 1e300), step / 16
-        if whole:
-            centre, step = math.floor(centre), math.ceil(step)
-        low = high = centre
-        while excess(low) >= 0 and low > -1e300:
-            low, high, step = low - step, low, 2 * step
-        while excess(high) < 0:
-            if high > 1e300:
-                return math.inf
-            low, high, step = high, high + step, 2 * step
-        if not whole:
-            for end in (0.0, 1.0):  # of a support, where the probability may pile up
-                if low < end < high:
-                    low, high = (low, end) if excess(end) >= 0 else (end, high)
-            return float(brentq(excess, low, high, xtol=1e-300, rtol=1e-15, maxiter=1200, disp=False))
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (low, middle) if excess(float(middle)) >= 0 else (middle, high)
-        return float(high)
+            start = min(max(self._quantile(share, [each.thinned() for each in terms]), -1e300), 1e300)
+            step /= 16
+        # The probability may pile up at the ends of a support.
+        return quantile(excess, start, step, whole, atoms=(0.0, 1.0))
 
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         whole = self._measured.whole
         terms = [each.thinned() for each in self._terms]
-        low, high = (self._quantile(terms, share) for share in (LEFT_OUT[whole], 1 - LEFT_OUT[whole]))
+        low, high = (self._quantile(share, terms) for share in (LEFT_OUT[whole], 1 - LEFT_OUT[whole]))
         if whole and high - low >= CELLS:
-            low, high = (self._quantile(terms, share) for share in (LEFT_OUT[False], 1 - LEFT_OUT[False]))
-        high = min(high, 1e300)
+            low, high = (self._quantile(share, terms) for share in (LEFT_OUT[False], 1 - LEFT_OUT[False]))
+        low, high = max(low, -1e300), min(high, 1e300)
         if whole:
             width = math.ceil((high - low + 1) / CELLS)
             edges = low + float(width) * np.arange(math.ceil((high - low + 1) / width) + 1)

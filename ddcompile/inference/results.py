@@ -30,7 +30,7 @@ class NotNumericError(EvidenceError, AttributeError):
 
 def tails(level: float) -> tuple[float, float]:
     """The cumulative probabilities at the ends of an equal-tailed interval."""
-    if not 0 < level < 1:
+    if not (hasattr(level, "__float__") and 0 < level < 1):
         raise EvidenceError(f"an interval's level lies between 0 and 1, such as 0.95, not {level!r}")
     return (1 - level) / 2, (1 + level) / 2
 
@@ -71,7 +71,8 @@ class Marginal(Tabular, Mapping[Any, float]):
     def __class__(self) -> type:
         """Passes for a dict, as a proxy does, since pandas takes any other mapping in a frame for a list of its keys.
 
-        To be a dict, it would have to be filled in on every query.
+        Filling in real dicts would double the time of a query on Alarm. One that is filled in late would look empty to
+        whatever reads dicts from C, as `json` does.
         """
         return dict if type(self) in (Marginal, _View, Joint) else type(self)
 

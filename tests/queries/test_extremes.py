@@ -137,3 +137,22 @@ def test_weights_of_factors_and_likelihoods(unit):
     posterior = circuit.given({"A": {0: unit, 1: 2 * unit}})
     assert posterior.marginal("A")[1] == pytest.approx(3 / 4)
     assert posterior.log_evidence == pytest.approx(math.log(8 / 5) + math.log(unit))
+
+
+def test_the_interval_of_a_narrow_mixture_of_betas():
+    text = """parameter p ~ beta(1e13, 1e15); variable X, Y in 0..1
+        X ~ [1 - p, p]; Y | X ~ { 0: [0.7, 0.3]; 1: [0.2, 0.8] }"""
+    estimate = ddc.parse(text).compile().given({"Y": 1}).marginal("p")
+    mean = 1 / 101
+    std = math.sqrt(mean * (1 - mean) / 1.01e15)
+    scores = [(value - mean) / std for value in (*estimate.interval(), estimate.median)]
+    assert scores == pytest.approx(special.ndtri([0.025, 0.975, 0.5]), abs=1e-3)
+
+
+def test_large_terms_that_cancel_leave_an_expectation_its_digits():
+    text = "for i in 1..30 { variable V[i] in 1000000000000..1000000000002; V[i] ~ [0.1, 0.2, 0.7] }"
+    posterior = ddc.parse(text).compile().given()
+    differences = " + ".join(f"V[{i}] - V[{i + 1}]" for i in range(1, 30, 2))
+    assert posterior.expectation(f"{differences} + 0.001") == pytest.approx(0.001, rel=1e-9)
+    total = " + ".join(f"V[{i}]" for i in range(1, 31))
+    assert posterior.expectation(f"{total} - 3e13") == pytest.approx(48, rel=1e-12)
