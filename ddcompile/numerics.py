@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -70,3 +70,11 @@ def quantile(
     from scipy.optimize import brentq
 
     return float(brentq(excess, low, high, xtol=tolerance, rtol=1e-15, maxiter=1200, disp=False))
+
+
+def grouped_positions(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct whole number in ascending order, with the ascending positions at which it stands."""
+    if len(keys):
+        order = np.argsort(keys, kind="stable")
+        for run in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+            yield keys.item(run[0]), run

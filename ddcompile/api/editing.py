@@ -46,10 +46,7 @@ def with_variable(
 ) -> Network:
     if not (isinstance(name, str) and name):
         raise ModelError(f"a variable's name must be a string with something in it, not {name!r}")
-    if any(
-        name in names
-        for names in (network.variables, network.parameters, network.components, network.formulas)
-    ) or any(utility.name == name for utility in network.utilities):
+    if network.declares(name):
         advice = "; with_table changes its distribution" * (name in network.variables)
         raise ModelError(f"{name} is already declared{advice}")
     variable = parse_domain(name, states) if isinstance(states, str) else declared_variable(name, states)

@@ -39,6 +39,7 @@ def with_rows(network: Network, child: str, parents: Sequence[str], rows: str) -
         return reread(replace(network, conditionals=others), "\n".join([names.source.text, *lets]))
     names.variables.update(network.variables)
     names.formulas.update(network.formulas)
+    names.utilities.update(network.utility_names)
     names.parents.update((name, each.parents) for name, each in network.conditionals.items())
     for part in network.parameters.parts:
         if not _is_row_of(part, child):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ddcompile.language import syntax
 from ddcompile.language.resolver import Resolver
-from ddcompile.language.rows import keywords
+from ddcompile.language.rows import keywords, listed_names
 from ddcompile.language.source import STATES, LimitError
 from ddcompile.model.bins import bin_states, edge_text
 from ddcompile.model.expressions import round_off
@@ -34,9 +34,8 @@ def resolve_bins(resolver: Resolver, call: syntax.Call) -> tuple[tuple[str, ...]
             raise source.error(f"edges must rise, and {edge_text(high)} follows {edge_text(low)}", node.at)
     if listed is None:
         return bin_states(edges), None
-    words = listed.items if isinstance(listed, syntax.Vector) else ()
-    states = tuple(resolver.key(word) for word in words if isinstance(word, syntax.Reference))
-    if not len(words) == len(set(states)) == len(edges) - 1:
+    states = listed_names(resolver, listed)
+    if not len(states) == len(set(states)) == len(edges) - 1:
         raise source.error(
             f"names takes a list of {len(edges) - 1} different names, one for each bin", listed.at
         )

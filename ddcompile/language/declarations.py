@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,16 +21,11 @@ from ddcompile.language.values import check_defined, states_of
 from ddcompile.model.checks import check_table_size, parents_first
 from ddcompile.model.expressions import (
     TESTS,
+    ZERO,
     Expression,
-    Is,
-    Number,
-    Same,
     Value,
-    evaluate,
-    substituted,
     uncompared_components,
     variables_of,
-    walk,
 )
 from ddcompile.model.normals import slopes_of
 from ddcompile.model.statements import Definition, Named, Table
@@ -138,7 +134,7 @@ def define(definitions: Defined, names: Names) -> dict[str, Definition | Table]:
         except Undecided as undecided:
             waiting.setdefault(undecided.variable, []).append((failures + 1, order, name))
             continue
-        real = _real_definition(names, name, expression, statement.at)
+        real = _real_definition(resolver, name, statement, expression)
         if real is None:
             refuse_measured(names, variables_of(expression), "definition", statement.expression.at)
         if real is None and name not in names.pending:
@@ -157,8 +153,11 @@ def define(definitions: Defined, names: Names) -> dict[str, Definition | Table]:
     return done
 
 
-def _real_definition(names: Names, name: str, expression: Expression, at: int) -> Table | None:
-    """One that is linear in real variables is a normal variable with no noise."""
+def _real_definition(
+    resolver: Resolver, name: str, statement: syntax.Definition, expression: Expression
+) -> Table | None:
+    """One that is linear in real variables is a normal variable with no noise, and a row for each discrete case."""
+    names, at = resolver.names, statement.at
     parents = variables_of(expression)
     reals = [p for p in parents if names.variables[p].measured and not names.variables[p].whole]
     if set(reals) <= names.inputs.keys() or names.variables[name].whole:
@@ -167,18 +166,11 @@ def _real_definition(names: Names, name: str, expression: Expression, at: int) -
         return None
     where, shape = names.source.locate(at), [names.variables[parent].size for parent in parents]
     names.source.spend(UNCERTAIN_ENTRIES, check_table_size((*parents, name), shape, where), at)
-    leaves = {
-        part
-        for part in walk(expression)
-        if isinstance(part, Value | Is | Same) and names.variables[variables_of(part)[0]].states
-    }
     rows = {}
     for position, states in enumerate(np.ndindex(*shape)):
-        given = dict(zip(parents, map(np.array, states), strict=True))
-        numbers: dict[Expression, Expression] = {
-            leaf: Number(float(evaluate(leaf, names.variables, given))) for leaf in leaves
-        }
-        rows[position] = Named("normal", (substituted(expression, numbers), Number(0.0)))
+        given = {p: state for p, state in zip(parents, states, strict=True) if names.variables[p].states}
+        mean = replace(resolver, picked=given).expression(statement.expression) if given else expression
+        rows[position] = Named("normal", (mean, ZERO))
     names.measured |= {name}
     return Table(name, parents, np.full((*shape, 1), np.nan), rows, where)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from ddcompile.errors import listing, suggestion
@@ -63,7 +64,10 @@ def is_list(node: syntax.Node) -> bool:
 
 def resolve_list(resolver: Resolver, node: syntax.Node) -> list[Expression]:
     if isinstance(node, syntax.Numbers):
-        return [Number(float(text)) for text in node.printed()]
+        values = list(map(float, node.printed()))
+        if not all(map(math.isfinite, values)):
+            raise resolver.names.source.error("a number in this list is too large to be finite", node.at)
+        return list(map(Number, values))
     if isinstance(node, syntax.Vector):
         return resolver.expressions(node.items)
     assert isinstance(node, syntax.Call)

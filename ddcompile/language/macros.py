@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ddcompile.errors import listing
 from ddcompile.families.named import ARGUMENTS
 from ddcompile.language import syntax
@@ -18,16 +16,12 @@ from ddcompile.language.source import MAX_NESTING, TERMS
 from ddcompile.model.expressions import (
     Component,
     Expression,
-    Is,
     Number,
     Operation,
-    Same,
-    Value,
+    at_states,
     components_of,
-    evaluate,
     substituted,
     variables_of,
-    walk,
 )
 
 if TYPE_CHECKING:
@@ -65,7 +59,7 @@ def value(resolver: Resolver, name: str, at: int) -> Expression:
     """The value of a let, or of an entry of one that is a list."""
     names = resolver.names
     found = names.formulas.get(name)
-    if found is None or resolver.picked or (resolver.parents is not None and _reads_variables(found)):
+    if found is None or resolver.picked or (resolver.parents is not None and variables_of(found)):
         if name not in names.macros:
             return entry(resolver, name, at) or _counted(
                 names, _at_chosen(resolver, names.formulas[name], at), at
@@ -83,18 +77,13 @@ def _at_chosen(resolver: Resolver, formula: Expression, at: int) -> Expression:
     """A finished network's formula, whose text is gone, at the states that are chosen."""
     domains = (resolver.discrete(name, at) for name in (*variables_of(formula), *components_of(formula)))
     chosen = {each.name: state for each in domains if each and (state := resolver.chosen(each)) is not None}
-    constants: dict[Expression, Expression] = {}
-    for part in walk(formula):
-        if isinstance(part, Component) and part.name in chosen:
-            constants[part] = Number(float(resolver.names.parameters[part.name].values[chosen[part.name]]))
-        elif isinstance(part, Value | Is | Same) and chosen.keys() >= set(variables_of(part)):
-            states = {name: np.asarray(chosen[name]) for name in variables_of(part)}
-            constants[part] = Number(float(evaluate(part, resolver.names.variables, states)))
-    return substituted(formula, constants)
-
-
-def _reads_variables(expression: Expression) -> bool:
-    return any(isinstance(part, Value | Is | Same) for part in walk(expression))
+    parameters = resolver.names.parameters
+    constants: dict[Expression, Expression] = {
+        Component(name): Number(float(parameters[name].values[state]))
+        for name, state in chosen.items()
+        if name in parameters
+    }
+    return at_states(substituted(formula, constants), resolver.names.variables, chosen)
 
 
 def entry(resolver: Resolver, name: str, at: int) -> Expression | None:

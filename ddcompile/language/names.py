@@ -31,7 +31,8 @@ class Undecided(Exception):
     """Resolving needs more about a variable: a parent's state, or the states of a later definition."""
 
     def __init__(self, variable: str, at: int) -> None:
-        self.variable, self.at = variable, at
+        self.variable = variable
+        self.at = at
 
 
 class Unpicked(ModelError):
@@ -56,38 +57,35 @@ class Macro(NamedTuple):
 
 @dataclass
 class Names:
-    """`unsized` parameters are `dirichlet(a)`, whose length their uses will give. `pending` definitions
-    have no states yet. `forward_references` are components that were mentioned, at that place, before they
-    could be checked. `formulas` has the values of the `macros` outside any row, and `expanding` those being resolved.
-    While constants are told from formulas, `labels` has the names that loops run over.
-
-    Open loops begin at `open_starts`, and the first of them stands `open_at`. `lets` are those inside them.
-    `stepped` has the places of references to the step, and `repeating` the last variables that they distribute.
-    """
+    """The symbol table. Where a name maps to a whole number, that is its place in the source."""
 
     source: Source
+    network: Network | None = None  # the finished one, if a query is being read
+
     variables: dict[str, Variable] = field(default_factory=dict)
     parents: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    parameters: Parameters = field(default_factory=Parameters)
-    unsized: set[str] = field(default_factory=set)
-    pending: set[str] = field(default_factory=set)
-    forward_references: dict[str, int] = field(default_factory=dict)
-    constants: dict[str, int] = field(default_factory=dict)
+    pending: set[str] = field(default_factory=set)  # definitions whose states are not yet inferred
     inputs: dict[str, int] = field(default_factory=dict)
     decisions: set[str] = field(default_factory=set)  # They are among the inputs.
     utilities: set[str] = field(default_factory=set)  # those that have names
-    macros: dict[str, Macro] = field(default_factory=dict)
-    formulas: dict[str, Expression] = field(default_factory=dict)
+
+    parameters: Parameters = field(default_factory=Parameters)
+    unsized: set[str] = field(default_factory=set)  # each `dirichlet(a)`, until a use gives its length
+    forward_references: dict[str, int] = field(default_factory=dict)  # components that are checked later
+
+    constants: dict[str, int] = field(default_factory=dict)  # the plain lets and the loop variables
     top_level: dict[str, float] = field(default_factory=dict)  # the constants outside any loop
-    expanding: list[str] = field(default_factory=list)
-    labels: set[str] | None = None
-    network: Network | None = None
+    macros: dict[str, Macro] = field(default_factory=dict)
+    formulas: dict[str, Expression] = field(default_factory=dict)  # the macros' values outside any row
+    expanding: list[str] = field(default_factory=list)  # the stack of macros that are being resolved
+    labels: set[str] | None = None  # the names that loops run over, while a let is tried as a constant
+
     loop: OpenLoop | None = None
-    open_starts: list[int] = field(default_factory=list)
-    open_at: int = 0
-    lets: list[tuple[Let, Scope]] = field(default_factory=list)
-    stepped: set[int] = field(default_factory=set)
-    repeating: set[str] = field(default_factory=set)
+    open_starts: list[int] = field(default_factory=list)  # each open loop's first step
+    open_at: int = 0  # the place of the first open loop
+    lets: list[tuple[Let, Scope]] = field(default_factory=list)  # those inside open loops
+    stepped: set[int] = field(default_factory=set)  # the places of references that have the step as an index
+    repeating: set[str] = field(default_factory=set)  # the last step's variables that a loop gives a CPT
 
     @staticmethod
     def of(network: Network, source: Source) -> Names:
@@ -95,11 +93,11 @@ class Names:
         finished: Any = network
         return Names(
             source,
+            network,
             finished.variables,
-            {},
-            finished.parameters,
+            utilities=finished.utility_names,
+            parameters=finished.parameters,
             formulas=finished.formulas,
-            network=network,
         )
 
     @cached_property
@@ -185,7 +183,12 @@ class Names:
             message = f"{name} is not a parameter: only a row written as dirichlet(...) has such components"
             return self.source.error(message, at)
         if name in self.utilities:
-            return self.source.error(f"{name} is a utility, so nothing can depend on it", at)
+            cause = (
+                "which only solve reads; write its formula here"
+                if self.network
+                else "so nothing can depend on it"
+            )
+            return self.source.error(f"{name} is a utility, {cause}", at)
         if self.network and name in self.network.left_out:
             return self.source.error(f"this circuit leaves {name} out; add it to compile(targets=[...])", at)
         if self.loop and (found := self.loop.spelt(name)):
@@ -197,9 +200,8 @@ class Names:
         siblings = list(dict.fromkeys(other for other in known if other.startswith(stem)))
         if not siblings:
             hint = suggestion(name, [*scope, *known, *map(as_written, self.macros)])
-            if (
-                not (self.variables or self.parameters) and kind == "name"
-            ):  # Constants are worked out before anything is declared.
+            # Constants are worked out before anything is declared.
+            if not (self.variables or self.parameters) and kind == "name":
                 hint = hint or "; only numbers, let names and loop variables can be used here"
             return self.source.error(f"unknown {kind} {name!r}{hint}", at)
         shown = listing(siblings) if len(siblings) <= 4 else f"{siblings[0]} to {siblings[-1]}"

@@ -92,13 +92,6 @@ class Printer:
         self.network = network
         self.number = number
 
-    def _declared(self, text: str) -> bool:
-        network = self.network
-        return any(
-            text in names
-            for names in (network.variables, network.parameters, network.components, network.formulas)
-        )
-
     def row(self, row: FormulaRow | Named, child: Variable) -> str:
         if isinstance(row, Named):
             return self._call(row.distribution, row.arguments)
@@ -124,7 +117,11 @@ class Printer:
         if isinstance(prior, FormulaRow):
             assert parameter.domain is not None
             even = isinstance(prior.entries[0], Number) and len(set(prior.entries)) == 1
-            return "uniform" if even else self.row(prior, parameter.domain)
+            return (
+                "uniform"
+                if even and not self.network.declares("uniform")
+                else self.row(prior, parameter.domain)
+            )
         if prior is not None and not parameter.simplex:
             return self._call(prior.distribution, prior.arguments)
         counts = map(self.text, prior.arguments) if prior else map(self.number, parameter.pseudo_counts)
@@ -143,7 +140,7 @@ class Printer:
         """An expression whose values are 0 and 1, written so that it reads back as a test."""
         match expression:
             case Number(value):
-                return f"{int(value)} > 0" if self._declared(str(bool(value))) else str(bool(value))
+                return f"{int(value)} > 0" if self.network.declares(str(bool(value))) else str(bool(value))
             case Operation("if", (test, then, otherwise)):
                 return f"({self.test(then)}) if {self.text(test, _OR)} else {self.test(otherwise)}"
         return self.text(expression)
@@ -226,8 +223,14 @@ class Printer:
         assert variable is not None
         value = variable.states[test.state]
         if isinstance(value, bool):
-            text = str(value if is_boolean(variable) and not self._declared(str(value)) else int(value))
+            text = str(
+                value if is_boolean(variable) and not self.network.declares(str(value)) else int(value)
+            )
         else:
             text = state(value)
-            text = f'"{text}"' if isinstance(value, str) and value == text and self._declared(value) else text
+            text = (
+                f'"{text}"'
+                if isinstance(value, str) and value == text and self.network.declares(value)
+                else text
+            )
         return f"{name(test.variable)} {sign} {text}"

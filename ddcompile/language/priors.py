@@ -16,6 +16,7 @@ from ddcompile.language.rows import (
     check_prior_argument,
     entries_of,
     keywords,
+    listed_names,
     resolve_named,
     resolve_prior,
     resolve_row,
@@ -67,9 +68,8 @@ def _components(resolver: Resolver, name: str, call: syntax.Call) -> tuple[str, 
         if length == 1:
             resolver.names.unsized.add(name)
         return numbered_components(name, length) if length > 1 else ()
-    items = listed.items if isinstance(listed, syntax.Vector) else ()
-    components = tuple(resolver.key(item) for item in items if isinstance(item, syntax.Reference))
-    if not items or len(items) != len(components) or length not in (1, len(items)) or name in components:
+    components = listed_names(resolver, listed)
+    if not components or length not in (1, len(components)) or name in components:
         raise resolver.names.source.error(
             "names takes a list with one new name for each pseudo-count", listed.at
         )

@@ -102,17 +102,15 @@ def read_statements(
     """The statements about names that are declared. `known` constraints on the parameters hold too."""
     definitions = definitions or {}
     real = gaussians.is_gaussian(statements, names)
-    headers = _headers(statements, definitions, names)
     try:
-        if real:
-            conditionals = _gaussians(headers, definitions, names)
-            network = Network(names.variables, conditionals, formulas=macros.public(names))
-        else:
-            network = _discrete(statements, headers, definitions, names, known)
+        headers = _headers(statements, definitions, names)
+        if not real:
+            return _general_network(statements, headers, definitions, names, known)
+        conditionals = _gaussians(headers, definitions, names)
+        return Network(names.variables, conditionals, formulas=macros.public(names))
     except Undecided as undecided:
         message = f"this must be a constant, but it depends on {undecided.variable}"
         raise names.source.error(message, undecided.at) from None
-    return network
 
 
 def parse_expression(text: str, network: Network) -> Expression:
@@ -179,13 +177,14 @@ def _gaussians(headers: Headers, definitions: Defined, names: Names) -> dict[str
     return {name: found[name] for name in names.variables if name in found}
 
 
-def _discrete(
+def _general_network(
     statements: Sequence[Scoped],
     headers: Headers,
     definitions: Defined,
     names: Names,
     known: Sequence[Constraint],
 ) -> Network:
+    """Any network that is not linear Gaussian. Lets and definitions may use each other, so lets get two passes."""
     macros.resolve_all(Resolver(names))
     defined = define(definitions, names)
     macros.resolve_all(Resolver(names))

@@ -285,6 +285,8 @@ class Resolver:
         settings: dict[str, State] = {}
         for reference, literal in node.settings:
             variable, value = outside.variable(reference), literal.value
+            if variable.name in settings:
+                raise self.names.source.error(f"{variable.name} is listed twice", reference.at)
             if isinstance(value, str) and value not in variable.matcher.exact:
                 value = self.scope.get(value, value)
             settings[variable.name] = variable.states[self.state(variable, value, literal.at)]
@@ -293,7 +295,7 @@ class Resolver:
         # Components outlive their table's parents after an intervention.
         name = entry_name(child, settings[child], given, [settings[parent] for parent in given])
         if name not in self.names.components:
-            if sorted(given) != sorted(parents) or len(settings) != len(node.settings):
+            if sorted(given) != sorted(parents):
                 needs = f"each of its parents once: {listing(parents)}" if parents else "no parents"
                 raise self.names.source.error(f"an entry in the table of {child} names {needs}", node.at)
             name = entry_name(child, settings[child], parents, [settings[parent] for parent in parents])

@@ -54,9 +54,8 @@ class WrittenPrior:
     def sized(self, length: int) -> tuple[tuple[float, ...], Named | None]:
         """A parameter's `pseudo_counts` and `prior`."""
         copies = length // self.length
-        return self.pseudo_counts * copies, Named(
-            "dirichlet", self.formulas * copies
-        ) if self.formulas else None
+        prior = Named("dirichlet", self.formulas * copies) if self.formulas else None
+        return self.pseudo_counts * copies, prior
 
 
 def resolve_row(resolver: Resolver, node: Node, child: Variable) -> Row | WrittenPrior:
@@ -246,6 +245,13 @@ def keywords(resolver: Resolver, call: Call, allowed: Sequence[str]) -> Mapping[
             )
         found[keyword.name] = keyword.value
     return found
+
+
+def listed_names(resolver: Resolver, node: Node) -> tuple[str, ...]:
+    """Those of an argument such as `names=[low, high]`, or none if it is anything else."""
+    items = node.items if isinstance(node, syntax.Vector) else ()
+    names = tuple(resolver.key(item) for item in items if isinstance(item, Reference))
+    return names if len(names) == len(items) else ()
 
 
 def bind(resolver: Resolver, call: Call, arguments: Sequence[str]) -> list[Node]:

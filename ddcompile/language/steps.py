@@ -206,14 +206,16 @@ def with_loop(network: Network, names: Names, start: int) -> Network | None:
     """The network with the fewest steps that show the repeating slice, or None if more must be read to tell."""
     loop = names.loop
     assert loop is not None
-    formulas = (each for each in loop.formulas if each.at(loop.last) in network.formulas)
-    network = replace(network, loop=replace(loop, formulas=tuple(formulas)))
+    formulas = tuple(each for each in loop.formulas if each.at(loop.last) in network.formulas)
+    network = replace(network, loop=replace(loop, formulas=formulas))
     _check_links(network, names)
+    read = [name for each in loop.series for name in network.parents(each.at(loop.last))]
+    read += variables_of(*(network.formulas[each.at(loop.last)] for each in formulas))
+    # The slice starts where every series that it reads has gone on for as long as its lag.
+    places = filter(None, map(loop.spelt, read))
+    needed = max([start, *(series.first + loop.last - step for series, step in places)])
     lags = markov_order(network)
-    needed = start
     for series in loop.series:
-        for parent, step in filter(None, map(loop.spelt, network.parents(series.at(loop.last)))):
-            needed = max(needed, parent.first + loop.last - step)
         # A definition's states are inferred, so they can change from step to step before they settle.
         step = loop.last
         final = replace(network.variables[series.at(step)], name="")
@@ -227,11 +229,6 @@ def with_loop(network: Network, names: Names, start: int) -> Network | None:
                     f"min({series.back(1)} + 1, 10)"
                 )
                 raise ModelError(message, network.conditionals[series.at(step)].where)
-    for series in network.loop.formulas if network.loop else ():
-        for parent, step in filter(
-            None, map(loop.spelt, variables_of(network.formulas[series.at(loop.last)]))
-        ):
-            needed = max(needed, parent.first + loop.last - step)
     return with_last_step(network, needed) if needed < loop.last else None
 
 

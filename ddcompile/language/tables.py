@@ -6,8 +6,10 @@ A *configuration* is the C-order position of one state for each parent, or for e
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,17 +24,23 @@ from ddcompile.language.source import ENTRIES, UNCERTAIN_ENTRIES, LimitError
 from ddcompile.language.syntax import Node
 from ddcompile.model.checks import MOST_AXES, check_table_size, rescale_rows
 from ddcompile.model.expressions import (
+    ONE,
+    ZERO,
     Expression,
     Is,
-    Number,
     Operation,
     components_of,
     evaluate,
     variables_of,
 )
+from ddcompile.model.linear import summed
+from ddcompile.model.readonly import frozen
 from ddcompile.model.rows import expressions_of
 from ddcompile.model.statements import FormulaRow, Named, Row
 from ddcompile.model.variables import Variable
+from ddcompile.numerics import grouped_positions
+
+Result = TypeVar("Result")
 
 
 @dataclass(slots=True)
@@ -45,9 +53,8 @@ class TableDraft:
 
     numbers: np.ndarray
     uncertain: list[tuple[Row | WrittenPrior, int, np.ndarray]] = field(default_factory=list)
-    dirichlets: tuple[np.ndarray, np.ndarray] | None = (
-        None  # the positions and pseudo-counts of its inline rows
-    )
+    # The positions and pseudo-counts of its inline rows, once they are asked for.
+    dirichlets: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class _Grid:
@@ -118,8 +125,25 @@ class _Grid:
         keys = zip(self.axes, written, strict=True)
         return tuple([slice(None) if k is None else self.resolver.state(v, k.value, k.at) for v, k in keys])
 
-    def inside(self, chosen: dict[str, int]) -> Resolver:
-        return Resolver(self.resolver.names, self.resolver.scope, dict.fromkeys(self.names) | chosen)
+    def resolved(
+        self,
+        resolve: Callable[[Resolver], Result],
+        configurations: np.ndarray,
+        chosen: dict[str, int] | None = None,
+    ) -> Iterator[tuple[Result, np.ndarray]]:
+        """Resolves something for all these configurations at once, or else for each state of a parent in turn."""
+        chosen = chosen or {}
+        try:
+            result = resolve(
+                Resolver(self.resolver.names, self.resolver.scope, dict.fromkeys(self.names) | chosen)
+            )
+        except Undecided as undecided:
+            parent = undecided.variable
+        else:
+            yield result, configurations
+            return
+        for state, part in grouped_positions(self.positions(parent, configurations)):
+            yield from self.resolved(resolve, configurations[part], chosen | {parent: state})
 
     def is_open(self, expressions: Sequence[Expression]) -> bool:
         """Whether the parents' states leave these undecided."""
@@ -127,9 +151,6 @@ class _Grid:
         return bool(components_of(*expressions)) or any(
             variables[n].measured for n in variables_of(*expressions)
         )
-
-    def split(self, name: str, configurations: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        return _groups(self.positions(name, configurations), configurations)
 
     def evaluate(self, expressions: Sequence[Expression], configurations: np.ndarray) -> np.ndarray:
         """Axes: configuration (just one if the expressions are constants), expression."""
@@ -142,14 +163,6 @@ class _Grid:
             point = {name: positions[row] for name, positions in given.items()}
             raise blame(expressions[column], variables, point, self.when(configurations[row]))
         return values
-
-
-def _groups(keys: np.ndarray, members: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each distinct key in ascending order, with its members."""
-    if len(keys):
-        order = np.argsort(keys, kind="stable")
-        for run in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            yield int(keys[run[0]]), members[run]
 
 
 def _whole_table(grid: _Grid, rows: Sequence[syntax.Row], width: int) -> tuple[list[str], int] | None:
@@ -205,40 +218,29 @@ def conditional_table(
             by_row[list(plain)] = stacked
             draft.numbers = by_row[owners]
             rest = np.flatnonzero(np.isnan(draft.numbers[:, 0]))
-            for number, configurations in _groups(owners[rest], rest):
-                _fill(grid, draft, child, rows[number].content, configurations, {})
-    draft.numbers = draft.numbers.reshape(*grid.shape, width)
-    draft.numbers.flags.writeable = False
+            for number, part in grouped_positions(owners[rest]):
+                _fill(grid, draft, child, rows[number].content, rest[part])
+    draft.numbers = frozen(draft.numbers.reshape(*grid.shape, width))
     return draft
 
 
-def _fill(
-    grid: _Grid,
-    draft: TableDraft,
-    child: Variable,
-    node: Node,
-    configurations: np.ndarray,
-    chosen: dict[str, int],
-) -> None:
-    """Fills in a row for all its configurations at once, or else for each state of a parent in turn."""
-    try:
-        inside = grid.inside(chosen)
+def _fill(grid: _Grid, draft: TableDraft, child: Variable, node: Node, configurations: np.ndarray) -> None:
+    """Fills in a row that is more than a list of numbers."""
+
+    def resolve(inside: Resolver) -> tuple[Row | WrittenPrior, bool]:
         row = resolve_row(inside, node, child)
-        expressions = expressions_of(row) if isinstance(row, FormulaRow | Named) else ()
-        uncertain = not isinstance(row, FormulaRow | Named) or child.measured or grid.is_open(expressions)
+        if not isinstance(row, FormulaRow | Named):
+            return row, True
+        if uncertain := child.measured or grid.is_open(expressions_of(row)):
+            inside.choose_parents(expressions_of(row), node.at)
+        return row, uncertain
+
+    for (row, uncertain), part in grid.resolved(resolve, configurations):
         if uncertain:
-            inside.choose_parents(expressions, node.at)
-    except Undecided as undecided:
-        parent = undecided.variable
-    else:
-        if uncertain:
-            draft.uncertain.append((row, node.at, configurations))
+            draft.uncertain.append((row, node.at, part))
         else:
             assert isinstance(row, FormulaRow | Named)
-            draft.numbers[configurations] = _numbers(grid, row, child, node.at, configurations)
-        return
-    for position, part in grid.split(parent, configurations):
-        _fill(grid, draft, child, node, part, chosen | {parent: position})
+            draft.numbers[part] = _numbers(grid, row, child, node.at, part)
 
 
 def _numbers(
@@ -268,32 +270,51 @@ def constant_row(resolver: Resolver, row: FormulaRow | Named, child: Variable, a
     return _numbers(_Grid(resolver, (), [child], at), row, child, at, np.zeros(1, int))[0]
 
 
+def _entries(
+    grid: _Grid, rows: Sequence[syntax.Row], values: Callable[[Expression, int, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """A number for each configuration. `values` gives those of a formula, from its place and its configurations."""
+    first = rows[0].content
+    if len(grid.axes) == 1 and rows[0].keys is None and isinstance(first, syntax.Numbers | syntax.Vector):
+        lists = grid.resolved(partial(list_entries, node=first, child=grid.axes[0]), np.arange(grid.size))
+        return np.concatenate(
+            [
+                values(entries[state], first.at, np.array([state]))
+                for entries, states in lists
+                for state in states
+            ]
+        )
+    owners = grid.owners(rows)
+    plain = [row.content.value if isinstance(row.content, syntax.Literal) else np.nan for row in rows]
+    numbers = np.array(plain, dtype=float)[owners]
+    rest = np.flatnonzero(np.isnan(numbers))
+    for number, covered in grouped_positions(owners[rest]):
+        node = rows[number].content
+        for expression, part in grid.resolved(partial(Resolver.expression, node=node), rest[covered]):
+            numbers[part] = values(expression, node.at, part)
+    return numbers
+
+
 def factor_weights(
     resolver: Resolver, scope: Sequence[Variable], rows: Sequence[syntax.Row], at: int
 ) -> np.ndarray:
     """A factor's weights, with one axis for each variable of its scope."""
     grid = _Grid(resolver, scope, [], at)
-    inside, first = grid.inside({}), rows[0].content
+
+    def values(expression: Expression, at: int, configurations: np.ndarray) -> np.ndarray:
+        if components := components_of(expression):
+            raise grid.source.error(parameter_in("factor", components[0]), at)
+        weights = grid.evaluate([expression], configurations)[:, 0]
+        _check_weights(grid, weights, at, configurations)
+        return weights
+
+    # A whole table is taken even if it is all zero, so that an imported model with Z = 0 can be written down.
     if (whole := _whole_table(grid, rows, 1)) is not None:
         weights = np.array(whole[0], dtype=float)
         _check_weights(grid, weights, whole[1], np.arange(grid.size))
-    elif len(scope) == 1 and rows[0].keys is None and isinstance(first, syntax.Numbers | syntax.Vector):
-        entries = list_entries(inside, first, scope[0])
-        weights = np.concatenate([_weight(grid, e, first.at, np.array([i])) for i, e in enumerate(entries)])
-    else:
-        owners = grid.owners(rows)
-        plain = [row.content.value if isinstance(row.content, syntax.Literal) else np.nan for row in rows]
-        weights = np.array(plain, dtype=float)[owners]
-        rest = np.flatnonzero(np.isnan(weights))
-        for number, configurations in _groups(owners[rest], rest):
-            node = rows[number].content
-            weights[configurations] = _weight(grid, inside.expression(node), node.at, configurations)
-    weights = weights.reshape(grid.shape)
-    # A whole table is taken as it is, so that an imported model with Z = 0 can be written down.
-    if whole is None and not weights.any():
+    elif not (weights := _entries(grid, rows, values)).any():
         raise grid.source.error("every weight of this factor is zero, so nothing is possible", at)
-    weights.flags.writeable = False
-    return weights
+    return frozen(weights.reshape(grid.shape))
 
 
 def utility_rows(
@@ -301,47 +322,22 @@ def utility_rows(
 ) -> tuple[np.ndarray, Expression]:
     """A utility's numbers, with an axis for each variable, and a formula for the rows that mention parameters."""
     grid = _Grid(resolver, scope, [], at)
-    inside, first = grid.inside({}), rows[0].content
-    numbers = np.zeros(grid.size)
     terms: list[Expression] = []
 
-    def fill(expression: Expression, configurations: np.ndarray) -> None:
+    def values(expression: Expression, at: int, configurations: np.ndarray) -> np.ndarray:
         if not components_of(expression):
-            numbers[configurations] = grid.evaluate([expression], configurations)[:, 0]
-            return
+            return grid.evaluate([expression], configurations)[:, 0]
         grid.source.spend(UNCERTAIN_ENTRIES, len(configurations), at)
         states = zip(*(grid.positions(name, configurations).tolist() for name in grid.names), strict=True)
-        tests = (Operation("and", (Number(1.0), *map(Is, grid.names, each))) for each in states)
-        terms.append(Operation("*", (Operation("or", (Number(0.0), *tests)), expression)))
+        tests = (Operation("and", (ONE, *map(Is, grid.names, each))) for each in states)
+        terms.append(Operation("*", (Operation("or", (ZERO, *tests)), expression)))
+        return np.zeros(1)
 
-    def fill_row(node: Node, configurations: np.ndarray, chosen: dict[str, int]) -> None:
-        try:
-            fill(grid.inside(chosen).expression(node), configurations)
-        except Undecided as undecided:
-            for position, part in grid.split(undecided.variable, configurations):
-                fill_row(node, part, chosen | {undecided.variable: position})
-
-    if (whole := _whole_table(grid, rows, 1)) is not None:
-        numbers = np.array(whole[0], dtype=float)
-    elif len(scope) == 1 and rows[0].keys is None and isinstance(first, syntax.Numbers | syntax.Vector):
-        for position, entry in enumerate(list_entries(inside, first, scope[0])):
-            fill(entry, np.array([position]))
-    else:
-        for number, configurations in _groups(grid.owners(rows), np.arange(grid.size)):
-            fill_row(rows[number].content, configurations, {})
+    whole = _whole_table(grid, rows, 1)
+    numbers = _entries(grid, rows, values) if whole is None else np.array(whole[0], dtype=float)
     for bad in np.flatnonzero(~np.isfinite(numbers))[:1]:
         raise grid.source.error(f"this utility is not finite{grid.when(bad)}", at)
-    if len(terms) > 1:
-        return numbers.reshape(grid.shape), Operation("+", tuple(terms))
-    return numbers.reshape(grid.shape), terms[0] if terms else Number(0.0)
-
-
-def _weight(grid: _Grid, expression: Expression, at: int, configurations: np.ndarray) -> np.ndarray:
-    if components := components_of(expression):
-        raise grid.source.error(parameter_in("factor", components[0]), at)
-    weights = grid.evaluate([expression], configurations)[:, 0]
-    _check_weights(grid, weights, at, configurations)
-    return weights
+    return numbers.reshape(grid.shape), summed(terms)
 
 
 def _check_weights(grid: _Grid, weights: np.ndarray, at: int, configurations: np.ndarray) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -49,10 +49,10 @@ def write_network(network: Network) -> str:
 
 def _with_open_loop(network: Network, loop: OpenLoop) -> str:
     """What is outside the loop, and then a loop from each step at which some statement starts to repeat."""
-    taken = {*network.variables, *network.parameters.listed, *network.components.listed, *network.formulas}
-    taken.update(str(state) for variable in network.variables.values() for state in variable.states)
+    taken = {str(state) for variable in network.variables.values() for state in variable.states}
     taken.update(part for each in loop.series for part in re.split(r"[][,]", each.at("")))
-    counter = next(letter for letter in ("t" * count for count in itertools.count(1)) if letter not in taken)
+    letters = ("t" * count for count in itertools.count(1))
+    counter = next(each for each in letters if each not in taken and not network.declares(each))
     slices = {step: _slice(network, loop, step, counter) for step in range(loop.first, loop.last + 1)}
     whole, final = _Writer(network), slices[loop.last]
     blocks: dict[int, list[str]] = {}
@@ -95,7 +95,7 @@ def _slice(network: Network, loop: OpenLoop, step: int, counter: str) -> _Writer
 
 
 def distribution_text(network: Network, conditional: Conditional) -> str:
-    return _Writer(network)._conditional(conditional)
+    return _Writer(network).conditional(conditional)
 
 
 def row_texts(network: Network, table: Table, count: int) -> list[str]:
@@ -156,7 +156,7 @@ class _Writer:
             network.conditionals.get(child) for child in network.variables if child not in self.unstated
         )
         sections = [
-            list(self._variables()),
+            list(self._declarations(v for v in network.variables.values() if v.name not in self.undeclared)),
             [
                 _declaration(each, self.printer)
                 for each in Parameters(
@@ -170,7 +170,7 @@ class _Writer:
                 if key not in self.unstated
             ],
             [
-                self._conditional(c)
+                self.conditional(c)
                 for c in conditionals
                 if c is not None and not isinstance(c, Definition | Input)
             ],
@@ -183,11 +183,7 @@ class _Writer:
 
     def declaration(self, key: str) -> str | None:
         """The statement that declares one variable."""
-        variable, conditional = self.network.variables[key], self.network.conditionals.get(key)
-        if isinstance(conditional, Definition | Decision):
-            return self._conditional(conditional)
-        keyword = "input" if isinstance(conditional, Input) else "variable"
-        return f"{keyword} {name(variable.name)} in {_domain(variable)}"
+        return next(self._declarations([self.network.variables[key]]))
 
     def statement(self, key: str) -> str | None:
         """One variable's distribution, or one let."""
@@ -198,7 +194,7 @@ class _Writer:
         return (
             None
             if conditional is None or isinstance(conditional, Definition | Input)
-            else self._conditional(conditional)
+            else self.conditional(conditional)
         )
 
     def _owns(self, table: Table, position: int, row: Draw) -> bool:
@@ -215,7 +211,7 @@ class _Writer:
         )
         return declared == parameter and row.order == tuple(range(len(row.order)))
 
-    def _variables(self) -> Iterator[str]:
+    def _declarations(self, variables: Iterable[Variable]) -> Iterator[str]:
         """Declarations and definitions together, since their order is the order of the variables."""
         conditionals = self.network.conditionals
 
@@ -224,15 +220,14 @@ class _Writer:
             keyword = "input" if isinstance(conditional, Input) else "variable"
             return None if isinstance(conditional, Definition | Decision) else (keyword, _domain(variable))
 
-        variables = (each for each in self.network.variables.values() if each.name not in self.undeclared)
         for shared, run in itertools.groupby(variables, domain):
             while few := list(itertools.islice(run, 6)):
                 if shared is None:
-                    yield from (self._conditional(conditionals[variable.name]) for variable in few)
+                    yield from (self.conditional(conditionals[variable.name]) for variable in few)
                 else:
                     yield f"{shared[0]} {', '.join(name(variable.name) for variable in few)} in {shared[1]}"
 
-    def _conditional(self, conditional: Conditional) -> str:
+    def conditional(self, conditional: Conditional) -> str:
         printer, child = self.printer, name(conditional.child)
         if isinstance(conditional, Definition):
             expression = conditional.expression

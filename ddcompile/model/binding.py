@@ -12,15 +12,9 @@ from ddcompile.errors import EvidenceError, ModelError, listing
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import (
     Expression,
-    Is,
-    Number,
-    Same,
-    Value,
+    at_states,
     components_of,
-    evaluate,
-    substituted,
     variables_of,
-    walk,
 )
 from ddcompile.model.network import Network
 from ddcompile.model.priors import probe_draws
@@ -72,15 +66,11 @@ def overflow_message(values: Mapping[str, float]) -> str | None:
 def at_inputs(expression: Expression, evidence: Evidence, everything: bool = False) -> Expression:
     """With the inputs that are given in their place, or with `everything` that is."""
     network, known = evidence.network, evidence.given
-    states = {name: evidence.values.get(name, evidence.states[network.position(name), 0]) for name in known}
-    replaced = known if everything else known.intersection(network.inputs)
-    leaves = (part for part in walk(expression) if isinstance(part, Value | Is | Same))
-    numbers: dict[Expression, Expression] = {
-        leaf: Number(float(evaluate(leaf, network.variables, states)))  # type: ignore[arg-type]
-        for leaf in leaves
-        if replaced.issuperset(variables_of(leaf))
+    states = {
+        name: evidence.values.get(name, evidence.states[network.position(name), 0])
+        for name in (known if everything else known.intersection(network.inputs))
     }
-    return substituted(expression, numbers) if numbers else expression
+    return at_states(expression, network.variables, states)
 
 
 def at_measurements(network: Network, values: Mapping[str, float]) -> Network:

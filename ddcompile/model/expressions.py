@@ -1,4 +1,4 @@
-"""Expressions with every name resolved, and their evaluation over arrays.
+"""Expressions with every name resolved: their nodes, their evaluation over arrays, and what they mention.
 
 A test is 1 or 0. An undefined result, such as a division by zero, is NaN, which spreads through every
 operator except the side of `if`, `and` or `or` that is not taken.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -66,11 +67,33 @@ class Operation:
     where: Location | None = field(default=None, compare=False)
 
 
-Expression = Number | Component | Value | Is | Same | Operation
+VariableLeaf = Value | Is | Same
+Expression = Number | Component | VariableLeaf | Operation
+Operand = Expression | float
+
+ZERO = Number(0.0)
+ONE = Number(1.0)
 
 COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 ASSOCIATIVE = frozenset({"+", "*", "and", "or", "min", "max", "logsumexp"})
 TESTS = COMPARISONS | {"and", "or", "not"}
+_PARTIAL = frozenset({"/", "^", "log", "exp"})  # They are undefined for some operands.
+
+
+def operation(operator: str, *operands: Operand) -> Operation:
+    return Operation(operator, tuple(Number(float(o)) if isinstance(o, int | float) else o for o in operands))
+
+
+def plus(*operands: Operand) -> Expression:
+    return operation("+", *operands)
+
+
+def times(*operands: Operand) -> Expression:
+    return operation("*", *operands)
+
+
+def minus(operand: Operand) -> Expression:
+    return operation("neg", operand)
 
 
 def round_off(values: np.ndarray) -> np.ndarray:
@@ -191,6 +214,24 @@ def substituted(expression: Expression, values: Mapping[Expression, Expression])
     return changed
 
 
+def folded_operation(operator: str, *operands: Operand) -> Expression:
+    """An operation with constant folding. It is the arithmetic of `Tracer`s that hold expressions."""
+    whole = operation(operator, *operands)
+    return substituted(whole, {}) if all(isinstance(part, Number) for part in whole.operands) else whole
+
+
+def at_states(
+    expression: Expression, variables: Mapping[str, Variable], given: Mapping[str, Any]
+) -> Expression:
+    """Partial evaluation, at one state's position or one measurement for each of some variables."""
+    numbers: dict[Expression, Expression] = {
+        leaf: Number(float(evaluate(leaf, variables, given)))
+        for leaf in walk(expression)
+        if isinstance(leaf, VariableLeaf) and all(name in given for name in variables_of(leaf))
+    }
+    return substituted(expression, numbers) if numbers else expression
+
+
 def walk(expression: Expression) -> Iterator[Expression]:
     """The expression and all its parts, left to right."""
     stack = [expression]
@@ -223,39 +264,6 @@ def components_of(*expressions: Expression) -> tuple[str, ...]:
     """The parameter components mentioned, each once, in order of appearance."""
     parts = (part for expression in expressions for part in walk(expression))
     return tuple(dict.fromkeys(part.name for part in parts if isinstance(part, Component)))
-
-
-ZERO = Number(0.0)
-
-ONE = Number(1.0)
-
-Operand = Expression | float
-
-
-def operation(operator: str, *operands: Operand) -> Operation:
-    return Operation(operator, tuple(Number(float(o)) if isinstance(o, int | float) else o for o in operands))
-
-
-def plus(*operands: Operand) -> Expression:
-    return operation("+", *operands)
-
-
-def times(*operands: Operand) -> Expression:
-    return operation("*", *operands)
-
-
-def minus(operand: Operand) -> Expression:
-    return operation("neg", operand)
-
-
-def folded_operation(operator: str, *operands: Expression | float) -> Expression:
-    """The arithmetic of `Tracer`s that are expressions."""
-    parts = tuple(Number(each) if isinstance(each, float) else each for each in operands)
-    whole = Operation(operator, parts)
-    return substituted(whole, {}) if all(isinstance(part, Number) for part in parts) else whole
-
-
-_PARTIAL = frozenset({"/", "^", "log", "exp"})
 
 
 def can_be_undefined(expression: Expression) -> bool:

@@ -15,7 +15,7 @@ from ddcompile.model.expressions import Component, Expression, Number, Operation
 Interval = tuple[np.ndarray, np.ndarray]  # NaN is a side with no known bound
 
 HUGE = 1e100  # stands for an end at infinity, and can be cubed
-_RISING = frozenset({"+", "min", "max", "log", "logsumexp", "and", "or"})
+_RISING = frozenset({"+", "min", "max", "log", "log1p", "softplus", "logsumexp", "and", "or"})
 
 
 class NumberFormat(NamedTuple):
@@ -108,6 +108,8 @@ def _operation(operator: str, operands: list[Interval], arithmetic: NumberFormat
     match operator:
         case "neg" | "not":
             return apply(operator, [high]), apply(operator, [low])
+        case "-":
+            return _operation("+", [operands[0], _operation("neg", operands[1:], arithmetic)], arithmetic)
         case "abs":
             return np.maximum(0, np.maximum(low, -high)), np.maximum(-low, high)
         case "*":
@@ -127,6 +129,9 @@ def _operation(operator: str, operands: list[Interval], arithmetic: NumberFormat
         case "==":
             surely = (low == high) & (other_low == other_high) & (low == other_low)
             return _verdict(1.0 * surely, apply("<=", [low, other_high]) * apply(">=", [high, other_low]))
+        case "!=":
+            surely, possibly = _operation("==", operands, arithmetic)
+            return 1 - possibly, 1 - surely
         case "if":
             surely, possibly = truth(operands[0])
             then, otherwise = operands[1:]
@@ -136,7 +141,7 @@ def _operation(operator: str, operands: list[Interval], arithmetic: NumberFormat
                 for side in (0, 1)
             )
             return least, greatest
-    return np.zeros(()), np.ones(())
+    return np.array(np.nan), np.array(np.nan)
 
 
 def _only_where(known: np.ndarray, interval: Interval) -> Interval:

@@ -57,9 +57,7 @@ class Network:
     name: str = "model"
     left_out: frozenset[str] = frozenset()  # the variables that pruning took away
     formulas: Mapping[str, Expression] = field(default_factory=dict)  # those that a let names
-    constants: Mapping[str, float] = field(
-        default_factory=dict
-    )  # the top-level lets, which only queries still read
+    constants: Mapping[str, float] = field(default_factory=dict)  # the top-level lets, for queries
     loop: OpenLoop | None = None  # If there is one, the variables are only the first steps.
     utilities: tuple[Utility, ...] = ()
 
@@ -115,6 +113,10 @@ class Network:
     def decisions(self) -> Mapping[str, Decision]:
         """They are among the `inputs`."""
         return ReadOnlyDict((n, each) for n, each in self.conditionals.items() if isinstance(each, Decision))
+
+    @cached_property
+    def utility_names(self) -> frozenset[str]:
+        return frozenset(utility.name for utility in self.utilities if utility.name)
 
     @cached_property
     def dirichlet_only(self) -> bool:
@@ -202,6 +204,11 @@ class Network:
         """What a question about these variables depends on. The rest are barren: they sum to one."""
         return self.ancestors(itertools.chain(names, *self.undirected_scopes))
 
+    def declares(self, name: str) -> bool:
+        """Whether a variable, a parameter, a component, a let or a utility has this name."""
+        kinds = self.variables, self.parameters, self.components, self.formulas, self.utility_names
+        return any(name in names for names in kinds)
+
     def unused_name(self, stem: str) -> str:
         """A name for an auxiliary variable, which differs from all that the user declared."""
         return self.unused_name(f"{stem}'") if stem in self.variables else stem
@@ -212,7 +219,7 @@ class Network:
         if position is None:
             if str(name) in self.components or str(name) in self.parameters:
                 raise EvidenceError(f"{name} is a parameter, and a variable is needed here")
-            if any(utility.name == name for utility in self.utilities if utility.name):
+            if str(name) in self.utility_names:
                 raise EvidenceError(f"{name} is a utility, and a variable is needed here")
             if str(name) in self.left_out:
                 raise EvidenceError(f"this circuit leaves {name} out; add it to compile(targets=[...])")

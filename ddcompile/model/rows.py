@@ -1,10 +1,10 @@
-"""The numbers that rows and conditionals stand for, at given values of the parameters."""
+"""The numbers that rows and conditionals stand for, at given values of the parameters and measurements."""
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +28,7 @@ from ddcompile.model.network import Network
 from ddcompile.model.regressions import Integral
 from ddcompile.model.statements import Definition, Draw, FormulaRow, Named, NoisyOr, Row, Table
 from ddcompile.model.variables import Variable
-from ddcompile.numerics import logarithm
+from ddcompile.numerics import grouped_positions, logarithm
 
 ROUNDING = 1e-9  # by which a formula's entries may miss a distribution
 
@@ -37,11 +37,19 @@ def expressions_of(row: FormulaRow | Named) -> tuple[Expression, ...]:
     return row.entries if isinstance(row, FormulaRow) else row.arguments
 
 
+def mapped_row(row: FormulaRow | Named, change: Callable[[Expression], Expression]) -> FormulaRow | Named:
+    expressions = tuple(map(change, expressions_of(row)))
+    return (
+        FormulaRow(expressions)
+        if isinstance(row, FormulaRow)
+        else Named(row.distribution, expressions, row.at)
+    )
+
+
 def substituted_row(
     row: FormulaRow | Named, constants: Mapping[Expression, Expression]
 ) -> FormulaRow | Named:
-    expressions = tuple(substituted(expression, constants) for expression in expressions_of(row))
-    return FormulaRow(expressions) if isinstance(row, FormulaRow) else Named(row.distribution, expressions)
+    return mapped_row(row, lambda expression: substituted(expression, constants))
 
 
 def parameters_of(network: Network, expressions: Iterable[Expression]) -> tuple[str, ...]:
@@ -218,12 +226,9 @@ def fixed_table(network: Network, name: str, values: Mapping[Any, np.ndarray] | 
 
 def uncertain_rows(table: Table, positions: np.ndarray) -> Iterator[tuple[Row, np.ndarray]]:
     """Each distinct row at these positions of a CPT that is not plain numbers, and where it is among them."""
-    if not len(positions):
-        return
-    order = np.argsort(positions, kind="stable")
     runs = defaultdict(list)
-    for run in np.split(order, np.flatnonzero(np.diff(positions[order])) + 1):
-        if row := table.uncertain.get(positions.item(run[0])):
+    for position, run in grouped_positions(positions):
+        if row := table.uncertain.get(position):
             runs[row].append(run)
     yield from ((row, np.concatenate(found)) for row, found in runs.items())
 

@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from ddcompile.model.expressions import (
+    ONE,
     Component,
     Expression,
     Number,
@@ -70,7 +71,9 @@ class Templates(Generic[Member]):
                 return expression.variable
             assert isinstance(expression, Operation)
             operands = expression.operands
-            if expression.operator in "+-" and operands[0] == _ONE:  # The densities know 1 - p by its one.
+            if (
+                expression.operator in ("+", "-") and operands[0] == ONE
+            ):  # The densities know 1 - p by its one.
                 return expression.operator, None, *map(shape, operands[1:])
             return expression.operator, *map(shape, operands)
 
@@ -87,10 +90,7 @@ class Templates(Generic[Member]):
             yield TemplateGroup(kind, tuple(map(_template, shapes)), list(members), instances)
 
 
-_ONE = Number(1.0)
-
-
 def _template(shape: Any) -> Expression:
     if isinstance(shape, tuple):
         return Operation(shape[0], tuple(map(_template, shape[1:])))
-    return _ONE if shape is None else Value(shape) if isinstance(shape, str) else Component(str(shape))
+    return ONE if shape is None else Value(shape) if isinstance(shape, str) else Component(str(shape))

@@ -9,7 +9,8 @@ from ddcompile.errors import ModelError
 from ddcompile.model.expressions import Expression, Is, Operation, Same, Value, variables_of
 from ddcompile.model.loop import OpenLoop
 from ddcompile.model.network import Network
-from ddcompile.model.statements import Conditional, Definition, Draw, FormulaRow, Input, Named, Row, Table
+from ddcompile.model.rows import mapped_row
+from ddcompile.model.statements import Conditional, Definition, Draw, Input, Table
 
 MOST_UNROLLED = 2_000_000  # variables; each takes about a kilobyte
 
@@ -29,14 +30,6 @@ def renamed_expression(expression: Expression, rename: Rename) -> Expression:
     return expression
 
 
-def _renamed_row(row: Row, rename: Rename) -> Row:
-    if isinstance(row, Draw):
-        return row
-    if isinstance(row, FormulaRow):
-        return FormulaRow(tuple(renamed_expression(entry, rename) for entry in row.entries))
-    return Named(row.distribution, tuple(renamed_expression(each, rename) for each in row.arguments), row.at)
-
-
 def renamed(network: Network, conditional: Conditional, rename: Rename) -> Conditional:
     """One of the network's conditionals over other variables. Its arrays and parameters are shared."""
     child = rename(conditional.child)
@@ -48,7 +41,12 @@ def renamed(network: Network, conditional: Conditional, rename: Rename) -> Condi
     if isinstance(conditional, Table) and any(
         network.variables[name].measured for name in conditional.parents
     ):
-        rows = {position: _renamed_row(row, rename) for position, row in conditional.uncertain.items()}
+        rows = {
+            position: row
+            if isinstance(row, Draw)
+            else mapped_row(row, lambda each: renamed_expression(each, rename))
+            for position, row in conditional.uncertain.items()
+        }
         return replace(conditional, child=child, parents=parents, uncertain=rows)
     return replace(conditional, child=child, parents=parents)
 
@@ -70,7 +68,7 @@ def step_of(loop: OpenLoop, name: str) -> int:
 
 
 def markov_order(network: Network) -> int:
-    """How many steps back the links of the repeating slice go."""
+    """The greatest lag: how many steps back the arcs into the repeating slice reach."""
     loop = network.loop
     assert loop is not None
     parents = (parent for each in loop.series for parent in network.parents(each.at(loop.last)))

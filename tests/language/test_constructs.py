@@ -255,6 +255,20 @@ def test_factors_and_features():
     assert network.features[0].weight == -1.5
 
 
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("sum(k for k in 1..D)", [1, 3, 6]),
+        ("{ 2: 7; _: w[D] }", [5, 7, 15]),
+        ("[w[D], 1, w[D] + 1]", [5, 1, 16]),
+    ],
+)
+def test_the_rows_of_factors_and_utilities_may_index_by_their_variables(rows, expected):
+    head = "variable D in 1..3; D ~ uniform; for i in 1..3 { let w[i] = 5 * i }"
+    network = ddc.parse(f"{head}; factor D ~ {rows}; utility D ~ {rows}").network
+    assert network.factors[0].weights.tolist() == network.utilities[0].numbers.tolist() == expected
+
+
 def test_linear_gaussians():
     text = "variable X, Y, Z in real\nX, Y ~ normal(0, 1)\nZ | Y, X ~ normal(2 * (X - 1) - Y / 4 + X, 0.5)\nS = X - Z"
     conditionals = ddc.parse(text).network.conditionals

@@ -137,7 +137,19 @@ STATEMENTS = [
     ("factor A ~ { no: @p; yes: 1 }", "define a variable"),
     ("factor A ~ { no: @-1; yes: 1 }", "negative"),
     ("@factor A ~ 0", "every weight"),
-    ("factor D ~ sum(k for k in 0..@D)", "must be a constant"),
+    ("let w = @[1e999, 1]; variable Y in 1..w[1]", "too large to be finite"),
+    ("variable Y in real; Y ~ normal(0, 1); Z = Y @/ D", "division by zero"),
+    ("variable Y in real; Y ~ normal(0, 1); Z = Y * @log(D)", "the logarithm of 0"),
+    (
+        "parameter k in 1..3 ~ uniform; constraint @k != k",
+        "no value of the parameters satisfies",
+    ),
+    ("feature sum(k for k in 0..@D) weight 1", "must be a constant"),
+    (
+        "Y = D + 1; variable V, Z[1] in {a}; V | Z[@Y + 0] ~ uniform",
+        "must be a constant, but it depends on Y",
+    ),
+    ("constraint P(X=no | A=no, @A=yes) < 0.5", "A is listed twice"),
 ]
 GAUSSIAN = [
     ("Y | X ~ normal(@X * X, 1)", "linear"),
@@ -259,3 +271,17 @@ def test_a_formula_is_checked_up_to_the_edge_of_a_constraint(constraint, sound):
     else:
         with pytest.raises(ddc.ModelError, match="outside"):
             ddc.parse(text)
+
+
+def test_an_entry_of_a_finished_model_names_each_variable_once():
+    posterior = ddc.parse("variable A in {no, yes}; A ~ dirichlet(1, 2)").compile().given({})
+    with pytest.raises(ddc.ModelError, match="1:11: A is listed twice"):
+        posterior.expectation("P(A=yes | A=no)")
+
+
+def test_a_utility_is_no_value():
+    model = ddc.parse("variable A in {no, yes}; A ~ uniform; utility Profit | A ~ [1, 2]")
+    with pytest.raises(ddc.ModelError, match="Profit is a utility, which only solve reads"):
+        model.compile().given({}).expectation("Profit")
+    with pytest.raises(ddc.ModelError, match="Profit is a utility, so nothing can depend on it"):
+        model.with_table("A", "bernoulli(Profit)")

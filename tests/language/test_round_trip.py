@@ -82,6 +82,11 @@ def test_a_variable_named_true():
     check(ddc.parse("variable True in 1..3; True ~ uniform; Copy = True; Always = 2 > 1; Both = Always == 1"))
 
 
+def test_names_that_the_writer_would_use_itself():
+    check(ddc.parse("parameter uniform ~ dirichlet(1, 1); parameter k in 1..2 ~ [0.5, 0.5]"))
+    check(ddc.parse("utility t = 1; for s in 1.. { variable X[s] in {no, yes}; X[s] ~ [0.5, 0.5] }"))
+
+
 def test_edited_models():
     model = ddc.parse(EVERYTHING)
     check(model.do({"B": "yes", "Big": True, "Twice": 4}))
