@@ -65,11 +65,15 @@ class Assessment:
         return to_arviz(self._learnt, self._chains(), log_likelihood)
 
     def plot(self, names: Iterable[str] | str | None = None, axes: Axes | None = None) -> Axes:
-        """The mean and 95% interval of the named parameters or components, or of all, with Matplotlib."""
-        from ddcompile.render.plots import plot_intervals
+        """The mean and 95% interval of the named parameters or components, or of all, with Matplotlib.
+
+        Of a parameter with two components only the second is drawn, unless the first is named.
+        """
+        from ddcompile.render.plots import one_side, plot_intervals
 
         network = self._learnt.result.space.declared
-        variables, chosen = network.resolve(network.parameters if names is None else names, "parameter")
+        asked = [names] if isinstance(names, str) else network.parameters if names is None else names
+        variables, chosen = network.resolve((one_side(network, name) for name in asked), "parameter")
         if variables:
             raise EvidenceError(f"the model has no parameter {variables[0]!r}: that is a variable")
         estimates = self.parameters()

@@ -265,7 +265,7 @@ class Posterior(Tabular):
                 raise
             return {}  # A relaxed model knows nothing of them.
 
-    def _sections(self) -> list[Section]:
+    def _marginal_sections(self) -> list[Section]:
         from ddcompile.render.text import first_few, marginal_sections
 
         evidence = self.evidence
@@ -275,12 +275,15 @@ class Posterior(Tabular):
             if name not in evidence or isinstance(evidence[name], Mapping)
         }
         marginals, rest = first_few(unknown, "variable")
-        return [*self._heading(), *marginal_sections(marginals), *rest, *self._parameter_sections()]
+        return [*marginal_sections(marginals), *rest]
+
+    def _sections(self) -> list[Section]:
+        return [*self._heading(), *self._marginal_sections(), *self._parameter_sections()]
 
     def _repr_html_(self) -> str:
         if len(self.answers.network.variables) > MOST_DRAWN_UNASKED:
             return super()._repr_html_()
-        return self.render().as_html() + as_html(self._parameter_sections())
+        return self.render().as_html(as_html(self._marginal_sections())) + as_html(self._parameter_sections())
 
     def __repr__(self) -> str:
         return f"<Posterior of {self.answers.network.name!r}: {len(self.evidence):,} findings>"

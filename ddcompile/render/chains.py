@@ -41,15 +41,15 @@ def add_chain(
     sums = []
     for position in links(parameter):
         if position is None:
-            sums.append(f"{key}_gap")
+            sums.append(f"{key} gap")
             level.node(sums[-1], "...", shape="plain")
             continue
-        component, running = f"{key}_component{position}", f"{key}_sum{position}"
+        component, running = f"{key} component{position}", f"{key} sum{position}"
         name = parameter.components[position] or f"1 - {parameter.name}"
         cluster.card(
             component,
             [Text(_short(name, parameter)), *(estimate_lines(summaries[position]) if summaries else ())],
-            id=component,
+            id=component.replace(" ", "_"),
             tooltip=tooltip(name),
             margin="0.08,0.02",
             shape="box",
@@ -65,7 +65,7 @@ def add_chain(
         else:
             lines = [Text(f"s{position + 1} = 1", "white")]
             looks = {"style": "filled", "fillcolor": INK, "fontcolor": "white", "tooltip": "the sum of all"}
-        level.card(running, lines, id=running, margin="0.03", **looks)
+        level.card(running, lines, id=running.replace(" ", "_"), margin="0.03", **looks)
         sums.append(running)
     level.edges(itertools.pairwise(sums))
     cluster.subgraph(level)

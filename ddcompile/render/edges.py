@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from ddcompile.render.labels import Text, tooltip
-from ddcompile.render.parts import PARTIAL, Focus, nearby
-from ddcompile.render.picture import Picture, blank
+from ddcompile.render.parts import Focus, nearby, partial_caption
+from ddcompile.render.picture import Picture, blank, node_keys
 from ddcompile.render.style import BLUE, GREY, INK, PALE_BLUE, probability
 
 LEAST_DRAWN = 0.2  # the probability from which an edge is drawn, even if the graph lacks it
@@ -24,9 +24,7 @@ def draw_edges(
 ) -> Picture:
     drawn = [*edges, *(edge for edge, p in probabilities.items() if p >= LEAST_DRAWN and edge not in edges)]
     shown = nearby(drawn, focus.names, focus.depth, MOST_NODES) if focus.names else names[:MOST_NODES]
-    keys = {
-        name: name if name.isascii() and name.isidentifier() else f"node {i}" for i, name in enumerate(shown)
-    }
+    keys = node_keys(shown)
     cut = {end for edge in drawn for end in edge if not all(other in keys for other in edge)}
     picture = blank(ranksep="0.45")
     for name, key in keys.items():
@@ -48,10 +46,8 @@ def draw_edges(
         )
         tip = tooltip(f"{parent} -> {child}: {probability(chance, 3)}")
         picture.edge(keys[parent], keys[child], penwidth=f"{0.3 + 3.2 * chance:.2f}", tooltip=tip, **style)
-    caption = [
+    legend = (
         f"A line's weight is the {'exact' if exact else 'approximate'} probability of that edge. "
         "Dashed edges are not in the graph that was found."
-    ]
-    if len(shown) < len(names):
-        caption += f"{len(shown):,} of {len(names):,} nodes. {PARTIAL[0]}", PARTIAL[1]
-    return picture.captioned(*caption)
+    )
+    return picture.captioned(legend, *partial_caption(len(shown), len(names)))

@@ -13,8 +13,8 @@ from ddcompile.render import chains
 from ddcompile.render.charts import chart, estimates_chart
 from ddcompile.render.labels import Line, Text, tooltip
 from ddcompile.render.outline import FactorNode, Outline, declared, outline_of, utility_nodes
-from ddcompile.render.parts import PARTIAL, Focus
-from ddcompile.render.picture import Picture, blank
+from ddcompile.render.parts import Focus, partial_caption
+from ddcompile.render.picture import Picture, blank, node_keys
 from ddcompile.render.slices import Slices
 from ddcompile.render.statements import Wording, domain
 from ddcompile.render.style import (
@@ -68,12 +68,8 @@ class _Drawing:
         if slices:
             self.caption.append(f"Every step from {slices.loop.last} on is like step t.")
             self.caption += ["Dashed links are those of the steps before that."] * bool(slices.initial)
-        if len(outline.names) < len(whole.names):
-            self.caption += f"{len(outline.names):,} of {len(whole.names):,} nodes. {PARTIAL[0]}", PARTIAL[1]
-        self.keys = {
-            name: name if name.isascii() and name.isidentifier() else f"node {number}"
-            for number, name in enumerate(outline.names)
-        }
+        self.caption += partial_caption(len(outline.names), len(whole.names))
+        self.keys = node_keys(outline.names)
         self.utilities = utility_nodes(network)
         parameters = [
             name for name in outline.names if name not in network.variables and name not in self.utilities
@@ -180,11 +176,13 @@ class _Drawing:
         return lags
 
     def _canvas(self) -> Picture:
-        """Layers run the way that keeps the picture squarer. Only they can hold chains."""
+        """Layers run sideways if one of them would be too wide. Only layers can hold chains."""
         if self.outline.engine == "neato" and not self.opened:
             return blank("neato", overlap="scale", sep="+4", outputorder="edgesfirst")
         widths = Counter(self.outline.layers.values())
-        sideways = max(widths.values(), default=0) > max(8, 2 * len(widths))
+        # Bar charts make nodes wide, and a notebook has less width to spare than height.
+        most_abreast = max(5, 1.2 * len(widths)) if self.beliefs else max(8, 2 * len(widths))
+        sideways = max(widths.values(), default=0) > most_abreast
         return blank(
             rankdir="LR" if sideways else "TB", compound="true", ranksep="0.8" if sideways else "0.45"
         )

@@ -13,7 +13,6 @@ Node = TypeVar("Node", bound=Hashable)
 MOST_DRAWN_UNASKED = 80  # variables; a notebook shows a larger model as a table
 DEPTH = 2
 GLIMPSE = 120  # nodes shown of what is too big to draw whole
-PARTIAL = ("Dashed ones have more links.", "The options around and depth choose the part.")
 
 
 class Focus(NamedTuple):
@@ -33,6 +32,15 @@ def focus_on(around: Iterable[str] | str | None, depth: int, step: int | None = 
         raise EvidenceError("step and around each choose a part of the circuit, so give only one of them")
     several = isinstance(around, Iterable) and not isinstance(around, str)
     return Focus(() if around is None else tuple(around) if several else (around,), depth, step)  # type: ignore[arg-type]
+
+
+def partial_caption(shown: int, total: int, noun: str = "nodes") -> list[str]:
+    """What a picture says if it leaves some out."""
+    lines = [
+        f"{shown:,} of {total:,} {noun}. Dashed ones have more links.",
+        "The options around and depth choose the part.",
+    ]
+    return lines if shown < total else []
 
 
 def nearby(groups: Iterable[tuple[Node, ...]], seeds: Iterable[Node], depth: float, most: int) -> list[Node]:

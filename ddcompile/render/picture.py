@@ -7,7 +7,7 @@ import os
 import re
 import textwrap
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,8 @@ from ddcompile.render.labels import FONT, LONGEST_LINE, Line, label, redrawn, ro
 from ddcompile.render.style import GREY, INK, printable
 
 MOST_PIXELS = 40e6
+CELL_WIDTH = 750  # points, which is about what a notebook's cell has
+LEAST_SCALE = 0.5  # at which a picture's text can still be read
 EXTENSIONS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": "dot", ".gv": "dot"}
 
 _LAYOUT = threading.Lock()  # there is one WebAssembly instance, with one memory
@@ -76,9 +78,14 @@ class Picture(graphviz.Digraph):
                 draft.write_bytes(data)
         return self
 
-    def as_html(self) -> str:
-        drawing = self.pipe("svg", encoding="utf-8")
-        return f'<div style="overflow:auto;max-height:50em">{drawing[drawing.index("<svg") :]}</div>'
+    def as_html(self, tables: str = "") -> str:
+        """Shrunk to a notebook's width. If that is too small to read, `tables` follow, or else it scrolls."""
+        drawing = self.pipe("svg", encoding="utf-8").partition("<svg")[2]
+        width = _size(drawing)[0]
+        least = 0 if tables else round(LEAST_SCALE * width)
+        style = f"max-width:100%;min-width:{least}pt;height:auto"
+        rest = tables if LEAST_SCALE * width > CELL_WIDTH else ""
+        return f'<div style="overflow-x:auto"><svg style="{style}"{drawing}</div>{rest}'
 
 
 def blank(engine: str = "dot", **attributes: str) -> Picture:
@@ -102,6 +109,14 @@ def blank(engine: str = "dot", **attributes: str) -> Picture:
     )
 
 
+def node_keys(names: Iterable[str]) -> dict[str, str]:
+    """For each name, one that DOT takes as it is. No user's name becomes any other key that has a space."""
+    return {
+        name: name if name.isascii() and name.isidentifier() else f"node {number}"
+        for number, name in enumerate(names)
+    }
+
+
 def format_of(path: FilePath) -> str:
     extension = os.path.splitext(path)[1].lower()
     if extension not in EXTENSIONS:
@@ -120,6 +135,11 @@ def _laid_out(source: str, kind: str, engine: str) -> bytes:
         raise Error(f"Graphviz cannot draw this as {kind}: {error}") from error
 
 
+def _size(drawing: str) -> list[int]:
+    """An SVG element's width and height, in points."""
+    return list(map(int, re.findall(r'"(\d+)pt"', drawing[:80])))
+
+
 def _converted(drawing: str, kind: str) -> bytes:
     try:
         import vl_convert
@@ -129,5 +149,5 @@ def _converted(drawing: str, kind: str) -> bytes:
         ) from error
     if kind == "pdf":
         return vl_convert.svg_to_pdf(drawing)
-    width, height = (int(points) * 4 / 3 for points in re.findall(r'"(\d+)pt"', drawing[:80]))
+    width, height = (points * 4 / 3 for points in _size(drawing))
     return vl_convert.svg_to_png(drawing, scale=min(1.5, math.sqrt(MOST_PIXELS / (width * height))))

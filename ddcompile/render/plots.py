@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -24,7 +26,11 @@ from ddcompile.render.summaries import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_LINES = 1000  # of one plot, each with its own label
+    from ddcompile.model.network import Network
+
+MOST_LINES = 1000  # of a tornado plot, each with its own label
+MOST_LABELLED = 40  # intervals, which fill a page; more of them share that height and are labelled in groups
+MOST_INTERVALS = 5000  # several to a pixel
 LONGEST_LABEL = 60
 MOST_BARS = 30
 MOST_STEPS = 1000  # that a series shows singly: about one for each pixel
@@ -62,6 +68,36 @@ def _lines(axes: Axes | None, names: list[object], longest: int = LONGEST_LABEL)
     return axes
 
 
+def _grouped_lines(axes: Axes | None, names: list[str]) -> Axes:
+    """Axes with a band for each run of lines of one CPT or one stem, and as many labels as have room."""
+    stems = (re.split(r"[=\[]", name.removeprefix("P("))[0] for name in names)
+    runs = [(stem, len(list(run))) for stem, run in itertools.groupby(stems)]
+    ends = np.cumsum([0, *(count for _, count in runs)]) - 0.5
+    places: list[float] = []
+    labels: list[object] = []
+    for (stem, count), middle in zip(runs, (ends[:-1] + ends[1:]) / 2, strict=True):
+        if not places or middle - places[-1] >= len(names) / (2 * MOST_LABELLED):
+            places.append(middle)
+            labels.append(f"{stem} ({count:,})" if count > 1 else stem)
+    axes = _lines(_prepared(axes, 7, 12), labels)
+    axes.set_yticks(places, list(map(_label, labels)), fontsize=8)
+    axes.set_ylim(ends[-1], ends[0])
+    for start, stop in zip(ends[1::2], ends[2::2], strict=False):
+        axes.axhspan(start, stop, color=PALE_GREY, linewidth=0, zorder=0)
+    axes.set_title(
+        f"{len(names):,} estimates. To label each, plot up to {MOST_LABELLED} by name.", fontsize=10
+    )
+    return axes
+
+
+def one_side(network: Network, name: str) -> str:
+    """The name or, for a Dirichlet with two components, that of the second, since the first is its mirror image."""
+    components = (
+        network.parameters[name].components if isinstance(name, str) and name in network.parameters else ()
+    )
+    return (components[1] or name) if len(components) == 2 else name
+
+
 def plot_intervals(estimates: Mapping[str, Estimated], axes: Axes | None = None) -> Axes:
     """A line per estimate: a dot at its mean and, unless it is a point estimate, its 95% interval.
 
@@ -74,20 +110,21 @@ def plot_intervals(estimates: Mapping[str, Estimated], axes: Axes | None = None)
         raise Error(
             f"the states of {first} are names, so it has no interval; use fit.parameters()[{first!r}].plot()"
         )
-    if len(estimates) > MOST_LINES:
+    if len(estimates) > MOST_INTERVALS:
         raise TooLargeError(
-            f"a plot holds {MOST_LINES:,} intervals, not {len(estimates):,}", advice="Plot some by name."
+            f"a plot holds {MOST_INTERVALS:,} intervals, not {len(estimates):,}", advice="Plot some by name."
         )
     summaries = list(map(summarise, estimates.values()))
-    axes = _lines(axes, list(estimates))
+    crowding = max(len(estimates) / MOST_LABELLED, 1)
+    axes = _grouped_lines(axes, list(estimates)) if crowding > 1 else _lines(axes, list(estimates))
     spread = [(line, *summary.interval) for line, summary in enumerate(summaries) if summary.interval]
     if spread:
-        axes.hlines(*zip(*spread, strict=True), color=BLUE, linewidth=2)
+        axes.hlines(*zip(*spread, strict=True), color=BLUE, linewidth=2 / crowding**0.5)
     dots = [
         summary.mean if np.isfinite(summary.mean) else getattr(estimate, "median", np.nan)
         for summary, estimate in zip(summaries, estimates.values(), strict=True)
     ]
-    axes.plot(dots, range(len(dots)), "o", color=BLUE)
+    axes.plot(dots, range(len(dots)), "o", color=BLUE, markersize=6 / crowding**0.5)
     sizes = np.array([np.abs(summary.interval or summary.mean).max() for summary in summaries])
     least = max(sizes.min(), sizes.max() * 10.0**-MOST_DECADES)
     if sizes.max() > max(UNLIKE * least, 1):

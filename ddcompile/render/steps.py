@@ -10,16 +10,15 @@ import numpy as np
 from ddcompile.compiler import tree
 from ddcompile.compiler.solver import Solver
 from ddcompile.errors import listing
-from ddcompile.render.labels import Text, tooltip
+from ddcompile.render.labels import Text, tooltip, wrapped
 from ddcompile.render.nodes import LAMBDA, TIMES, eliminated_names, table_name
-from ddcompile.render.parts import GLIMPSE, PARTIAL, nearby
+from ddcompile.render.parts import GLIMPSE, nearby, partial_caption
 from ddcompile.render.picture import Picture, blank
 from ddcompile.render.style import BLUE, GREY, VERMILION, counted, printable
 
 MOST_STEPS = 3000
 MOST_ABREAST = 24  # branches; a bushier tree is drawn on its side
-PER_LINE = 3  # variables
-MOST_LINES = 4
+MOST_NAMES = 12  # in one list of a box
 SHADES = ("#FFFFFF", "#EAF3F9", "#CFE5F3", "#A6CFE9")  # by cost, from the cheapest step to the most expensive
 
 
@@ -62,10 +61,10 @@ def draw_steps(
         ]
         lines = [
             Text(f"step {numbers[step]}", BLUE, bold=True),
-            Text(f"sum out {listing(gone, PER_LINE)}" if gone else "multiply", bold=True),
+            Text(f"sum out {listing(gone, 3)}" if gone else "multiply", bold=True),
             *(Text(f"{TIMES} {printable(name, 44)}", GREY) for name in leaves_in),
-            *(Text(line) for line in _wrapped("keeps", over)),
-            *(Text(line, VERMILION) for line in _wrapped("observed", observed)),
+            *(Text(line) for line in _listed("keeps", over)),
+            *(Text(line, VERMILION) for line in _listed("observed", observed)),
             Text(counted(int(costs[step]), "multiply-add"), bold=True),
         ]
         shade = SHADES[int((costs[step] / costs[costliest]) ** 0.4 * (len(SHADES) - 0.01))]
@@ -85,9 +84,7 @@ def draw_steps(
         f"{counted(len(costs), 'step')}, {counted(int(sum(costs.values())), 'multiply-add')} before zeros are pruned.",
         "Darker steps cost more. The option step opens one by its number.",
     ]
-    if len(shown) < len(costs):
-        legend += f"{len(shown):,} are shown. {PARTIAL[0]}", PARTIAL[1]
-    return picture.captioned(*caption, *legend)
+    return picture.captioned(*caption, *legend, *partial_caption(len(shown), len(costs), "steps"))
 
 
 def _leaf_name(solver: Solver, tensor: int) -> str:
@@ -102,9 +99,8 @@ def _leaf_name(solver: Solver, tensor: int) -> str:
     return opening + ", ".join(members) + ending
 
 
-def _wrapped(heading: str, names: list[str]) -> list[str]:
+def _listed(heading: str, names: list[str]) -> list[str]:
     words = [printable(name, 28) for name in dict.fromkeys(names)]
-    lines = [", ".join(words[first : first + PER_LINE]) for first in range(0, len(words), PER_LINE)]
-    if len(lines) > MOST_LINES:
-        lines[MOST_LINES - 1 :] = [f"and {len(words) - PER_LINE * (MOST_LINES - 1)} more"]
-    return [f"{heading} {lines[0]}", *lines[1:]] if lines else []
+    if len(words) > MOST_NAMES:
+        words[MOST_NAMES - 1 :] = [f"and {len(words) - MOST_NAMES + 1} more"]
+    return wrapped(f"{heading} {words[0]}{', ' * (len(words) > 1)}", words[1:]) if words else []

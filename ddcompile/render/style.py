@@ -39,7 +39,8 @@ def exponential(logarithm: float, digits: int = 4) -> str:
     if abs(logarithm) > 1e11:  # No digit before the exponent would be right.
         return f"10^({logarithm / math.log(10):.{digits}g})"
     power, fraction = divmod(logarithm / math.log(10), 1)
-    return f"{10**fraction:.{digits}g}e{power:+.0f}"
+    mantissa, carry = f"{10**fraction:.{digits - 1}e}".split("e")
+    return f"{float(mantissa):.{digits}g}e{power + int(carry):+.0f}"
 
 
 def counted(count: int, noun: str) -> str:

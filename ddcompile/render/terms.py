@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import methodcaller
 
-from ddcompile.compiler.excerpt import Excerpt, States
+from ddcompile.compiler.excerpt import Excerpt, States, StepValues
 from ddcompile.compiler.scalar import PRODUCT
 from ddcompile.compiler.solver import Solver
 from ddcompile.compiler.tree import KEPT, LEFT, RIGHT
@@ -52,7 +53,8 @@ class _Drawing:
                 product = result
                 if eliminated and len(operands) != 1:
                     product = f"{result}_term{self._place(eliminated, term)}"
-                    self._add_product(product, eliminated, term)
+                    node = Node(PRODUCT, self._settings(eliminated, term))
+                    self.nodes[product] = self._valued(node, methodcaller("term", term))
                     self.edges.append((product, result))
                 self.edges += ((self._add_operand(operand, term), product) for operand in operands)
 
@@ -71,16 +73,16 @@ class _Drawing:
         return [Text(line, GREY) for line in wrapped("", words)] if words else []
 
     def _add(self, tensor: int, states: States, node: Node) -> str:
-        values, explanation = self.excerpt.values, self.excerpt.explanation
         owner = f"step{self.numbers[tensor]}" if tensor in self.numbers else f"leaf{tensor}"
         key = f"{owner}_entry{self._place(self.plan.variables(tensor, KEPT), states)}"
-        if values:
-            logs = [
-                [*map(float, each.entry(tensor, states))] if each else [] for each in (values, explanation)
-            ]
-            node = node.valued(*logs)
-        self.nodes[key] = node
+        self.nodes[key] = self._valued(node, methodcaller("entry", tensor, states))
         return key
+
+    def _valued(self, node: Node, read: Callable[[StepValues], Iterable[float]]) -> Node:
+        values, explanation = self.excerpt.values, self.excerpt.explanation
+        if values is None:
+            return node
+        return node.valued(list(map(float, read(values))), list(read(explanation)) if explanation else [])
 
     def _add_operand(self, tensor: int, states: States) -> str:
         variables = self.plan.variables(tensor, KEPT)
@@ -90,14 +92,6 @@ class _Drawing:
         else:
             node = leaf_node(self.solver, tensor, self._place(variables, states), self.evidence)
         return self._add(tensor, states, node)
-
-    def _add_product(self, key: str, eliminated: list[int], states: States) -> None:
-        values, explanation = self.excerpt.values, self.excerpt.explanation
-        node = Node(PRODUCT, self._settings(eliminated, states))
-        if values:
-            logs = [[*map(float, each.term(states))] if each else [] for each in (values, explanation)]
-            node = node.valued(*logs)
-        self.nodes[key] = node
 
     def caption(self) -> list[str]:
         plan, excerpt = self.plan, self.excerpt
@@ -112,16 +106,13 @@ class _Drawing:
             lines.append(f"The root is a sum of {plan.slices:,} slices, and this is the one with {states}.")
         if len(entries) < excerpt.entry_count or any(len(each.terms) < each.term_count for each in entries):
             terms = counted(sum(len(entry.terms) for entry in entries), "term")
+            total = f"{excerpt.entry_count:,} entries" if excerpt.entry_count > 1 else "1 entry"
             lines.append(
-                f"It is too large to draw whole: this is {len(entries)} of its {excerpt.entry_count:,} "
-                f"{'entries' if excerpt.entry_count > 1 else 'entry'}, with {terms}. "
-                + (
-                    "They are the MAP's and the likeliest, and v and d count the rest too."
-                    if excerpt.explanation
-                    else "They are the likeliest, and v and d count the rest too."
-                    if excerpt.values
-                    else "They are the first."
-                )
+                f"It is too large to draw whole: this is {len(entries)} of its {total}, with {terms}."
+            )
+            chosen = "the MAP's and the likeliest" if excerpt.explanation else "the likeliest"
+            lines.append(
+                f"They are {chosen}. v and d count the rest too." if excerpt.values else "They are the first."
             )
         if self.shared:
             lines.append(f"Throughout, {', '.join(self._words(list(self.shared), self.shared))}.")

@@ -103,10 +103,10 @@ def test_bad_questions():
         fit.plot("theta")
 
 
-def test_a_plot_has_a_line_per_component():
+def test_a_plot_takes_parameters_and_components():
     pytest.importorskip("matplotlib").use("agg")
     labels = ddc.learn(MODEL).plot(["P(A)", "P(B=yes | A=yes)"]).get_yticklabels()
-    assert [label.get_text() for label in labels] == ["P(A=no)", "P(A=yes)", "P(B=yes | A=yes)"]
+    assert [label.get_text() for label in labels] == ["P(A=yes)", "P(B=yes | A=yes)"]
 
 
 @pytest.mark.parametrize(

@@ -146,3 +146,48 @@ def test_real_parameters_are_plotted_on_their_own_scale():
     places, heights = fit.parameters()["height"].plot().lines[0].get_data()
     assert heights == pytest.approx(np.exp(-((places + 170) ** 2) / 200) / 25.066, abs=0.002)
     assert np.abs(fit.parameters()["wild"].plot().lines[0].get_xdata()).max() < 200
+
+
+def test_a_fit_plots_one_side_of_a_binary_row():
+    fit = ddc.learn(
+        ddc.parse("variable A in {n, y}\nvariable B in 1..3\nA ~ dirichlet(1, 3)\nB ~ dirichlet(1)")
+    )
+
+    def labels(*names):
+        return [label.get_text() for label in fit.plot(*names).get_yticklabels()]
+
+    assert labels() == ["P(A=y)", "P(B=1)", "P(B=2)", "P(B=3)"]
+    assert labels("P(A)") == ["P(A=y)"] and labels(["P(A=n)", "P(A)"]) == ["P(A=n)", "P(A=y)"]
+    assert fit.plot("P(A)").lines[0].get_xdata() == pytest.approx([0.75])
+
+
+def test_hundreds_of_intervals_fit_a_page():
+    model = ddc.parse("variable A in 1..20\nvariable B in 1..30\nA ~ dirichlet(1)\nB | A ~ dirichlet(1)")
+    axes = ddc.learn(model).plot()
+    assert axes.lines[0].get_xdata() == pytest.approx([1 / 20] * 20 + [1 / 30] * 600)
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["A (20)", "B (600)"]
+    assert axes.get_yticks().tolist() == [9.5, 319.5]
+    assert axes.figure.get_figheight() < 13
+
+
+def test_a_wide_posterior_is_shrunk_and_its_numbers_are_tabled():
+    def shown(count):
+        names = [f"X{i}" for i in range(count)]
+        tables = {
+            (*names[:at][-1:], name): np.full([2] * (1 + (at > 0)), 0.5) for at, name in enumerate(names)
+        }
+        tables |= {("X0", f"Y{i}"): np.full((2, 2), 0.5) for i in range(count)}
+        return (
+            ddc.Model.from_tables({family[-1]: [0, 1] for family in tables}, tables)
+            .compile()
+            .given()
+            ._repr_html_()
+        )
+
+    assert "max-width:100%;min-width:0" in shown(20) and "<table>" in shown(20)
+    assert "<table>" not in shown(2)
+
+
+def test_a_tiny_probability_that_rounds_up_keeps_one_leading_digit():
+    model = ddc.parse("variable A, B in 0..1\nA ~ [1, 1e-200]\nB ~ [1, 0.999999e-200]")
+    assert "P(evidence) = 1e-400 " in str(model.compile().given({"A": 1, "B": 1}))

@@ -94,6 +94,11 @@ def test_a_dirichlet_opens_into_its_chain():
     assert "s300 = 1" in nodes(long) and len(groups(long)) < 30
 
 
+def test_a_variable_may_be_named_like_a_node_of_a_chain():
+    model = ddc.parse("variable chain0_sum0 in {a, b}\nchain0_sum0 ~ dirichlet(1, 1)")
+    assert len(groups(model.render(expanded=True))) == 1 + 2 + 2
+
+
 def test_a_posterior_opens_into_the_chain_under_the_evidence():
     model = ddc.parse(
         "parameter theta ~ dirichlet(1, 2, 3)\nparameter p ~ beta(1, 1)\n"
@@ -180,10 +185,18 @@ def test_every_example_model_draws(file):
     evidence = {name: states[-1] if states else 1.5}
     evidence |= dict.fromkeys(model.network.inputs, 2)
     evidence |= {decision: model.variables[decision][-1] for decision in model.network.decisions}
-    for picture in (model.render(), model.render(expanded=True), circuit.given(evidence).render()):
+    posterior = circuit.given(evidence)
+    for picture in (
+        model.render(),
+        model.render(expanded=True),
+        posterior.render(),
+        posterior.render(expanded=True),
+    ):
         assert set(nodes(picture)) >= set(model.variables)
     for picture in (circuit.render(), circuit.render(evidence=evidence), circuit.render(around=name)):
         assert name in " ".join(itertools.chain(*map(lines, groups(picture))))
+    if not model.network.gaussian:
+        assert b'id="step1_entry' in circuit.render(evidence=evidence, step=1).pipe()
 
 
 def test_factors_features_and_constraints_are_nodes():
@@ -207,6 +220,7 @@ def test_names_stay_text():
         nodes(circuit.given().render())
     )
     assert {f"λ {name}={name}" for name in AWKWARD} <= set(nodes(circuit.render()))
+    assert any(f"λ {name}={name}" in nodes(circuit.render(step=1)) for name in AWKWARD)
     # A copy has only the DOT source, as any other Graphviz would.
     assert {name.strip() for name in nodes(model.render().copy())} == set(AWKWARD)
     opened = nodes(model.with_priors(1).render(expanded=True))
@@ -253,3 +267,7 @@ def test_reference_networks_draw_whole(file):
     assert len(groups(model.render())) == len(groups(circuit.given().render())) == len(model.variables)
     assert len(model.variables) <= len(groups(circuit.render()))
     assert b"Dashed" not in circuit.render().pipe()
+    boxes = [box for box in map(lines, groups(circuit.render())) if box[0].startswith("step ")]
+    costs = {int(box[0].split()[1]): int(box[-1].split()[0].replace(",", "")) for box in boxes}
+    widest = max(costs, key=costs.get, default=1)
+    assert any(map(thick, groups(circuit.render(evidence={}, step=widest))))

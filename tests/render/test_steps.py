@@ -1,5 +1,6 @@
 """One step of a circuit, read back from its SVG and compared with enumeration."""
 
+import itertools
 import math
 import re
 import xml.etree.ElementTree as ET
@@ -8,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from render.test_pictures import SVG, chain, lines, thick
 
 import ddcompile as ddc
-from render.test_pictures import SVG, chain, lines, thick
 
 
 class Drawn(NamedTuple):
@@ -192,3 +193,37 @@ def test_a_step_that_does_not_exist_is_refused():
         circuit.render(step=1, around="X[1]")
     with pytest.raises(ddc.EvidenceError, match="no steps"):
         ddc.parse("variable X in real\nX ~ normal(0, 1)").compile().render(step=1)
+
+
+def test_a_step_of_a_sliced_circuit_is_in_the_slice_that_it_names():
+    generator, tables = np.random.default_rng(0), {}
+    for row, column in itertools.product(range(8), repeat=2):
+        family = [
+            f"V{i}{j}" for i, j in ((row - 1, column), (row, column - 1), (row, column)) if min(i, j) >= 0
+        ]
+        tables[tuple(family)] = generator.dirichlet([1] * 3, [3] * (len(family) - 1))
+    model = ddc.Model.from_tables({family[-1]: [0, 1, 2] for family in tables}, tables)
+    whole, evidence = model.compile(), {"V77": 1, "V03": 2}
+    sliced = model.compile(memory=whole.backend.held() / 4)
+    best = whole.given(evidence).map()
+    count = step_count(sliced)
+    for step in (count // 2, count - 3, count):
+        nodes, words = read(sliced.render(evidence=evidence, step=step))
+        assert "slices" in words
+        results = [node for key, node in nodes.items() if re.fullmatch(rf"step{step}_entry\d+", key)]
+        assert any(node.in_map for node in results)
+        for node in results:
+            found = re.findall(r"(V\d\d)=(\d)", f"{words.partition('slices')[2]} {node.words}")
+            states = {name: int(state) for name, state in found}
+            possible = all(states.get(name, state) == state for name, state in evidence.items())
+            right = math.exp(whole.given(states | evidence).log_evidence) * possible
+            assert close(node.value * node.derivative, right)
+            assert node.in_map == all(best[name] == state for name, state in states.items())
+
+
+def test_a_fit_s_steps_average_over_its_draws():
+    model = ddc.parse("parameter p ~ beta(1, 1)\nvariable A, B in 0..1\nA ~ [1 - p, p]\nB ~ [1 - p, p]")
+    circuit, evidence = ddc.learn(model, {"A": [1, 1, None]}, method="gibbs", seed=0).circuit, {"B": 1}
+    count = step_count(circuit, evidence)
+    root = read(circuit.render(evidence=evidence, step=count))[0][f"step{count}_entry0"]
+    assert float(root.value * root.derivative) == pytest.approx(3 / 4, abs=0.02)
