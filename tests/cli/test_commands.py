@@ -143,6 +143,8 @@ def test_a_compiled_circuit_answers_as_its_model_does(tmp_path, name, finding):
         (["--marginals"], "0.448"),
         (["--circuit"], "λ Rain=yes"),
         (["Wet=yes", "--circuit"], "v 0.448"),
+        (["Wet=yes", "--step", "2"], "Step 2 of"),
+        (["Wet=yes", "--expanded"], "mean 0.9058"),
         (["--around", "Rain", "--depth", "0"], "1 of 3 nodes"),
     ],
 )
