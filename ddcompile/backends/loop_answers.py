@@ -37,8 +37,11 @@ from ddcompile.model.readonly import frozen
 from ddcompile.model.statements import Table
 from ddcompile.sequences.averages import points_of
 from ddcompile.sequences.evidence import SeriesEvidence, written
+from ddcompile.sequences.kalman import KalmanChain
 from ddcompile.sequences.marginals import certain, gaussians, predictive
 from ddcompile.sequences.results import ByStep, Path, Samples
+from ddcompile.sequences.sampling import draw_posterior
+from ddcompile.sequences.slicer import Point
 
 if TYPE_CHECKING:
     from ddcompile.backends.looped import LoopBackend
@@ -310,10 +313,10 @@ class LoopAnswers(UnrolledAnswers):
         random, weights = generator(seed), self.averaged.weights[:, 0]
         counts = random.multinomial(count, weights)
         parts = [
-            self.chain.sampled(point, copies, random)
+            self._sampled(point, copies, random)
             for point, copies in zip(points_of(self.draws), counts.tolist(), strict=True)
             if copies
-        ] or [self.chain.sampled(self.averaged.point, 0, random)]
+        ] or [self._sampled(self.averaged.point, 0, random)]
         order = random.permutation(count) if len(parts) > 1 else slice(None)
         found = {}
         for name, variable in flat.variables.items():
@@ -327,9 +330,21 @@ class LoopAnswers(UnrolledAnswers):
                 found[name] = cells
         return Samples(columns, found)
 
+    def _sampled(
+        self, point: Point | None, copies: int, random: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        return draw_posterior(self.chain, point, copies, random)
+
 
 class KalmanAnswers(LoopAnswers):
     """Of a state space model, in which every marginal is a Gaussian for each draw."""
+
+    chain: KalmanChain
+
+    def _sampled(
+        self, point: Point | None, copies: int, random: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        return self.chain.sampled(point, copies, random)
 
     def _measured(self, column: str, position: int) -> Predictive:
         means, stds = self._components(column)[:, position].T

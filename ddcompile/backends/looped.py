@@ -35,9 +35,9 @@ from ddcompile.model.unrolling import unrolled
 from ddcompile.render.sheets import Section
 from ddcompile.render.style import counted
 from ddcompile.sequences.averages import Averaged, thinned
-from ddcompile.sequences.belief import Belief
+from ddcompile.sequences.belief import Belief, first_belief
 from ddcompile.sequences.evidence import SeriesEvidence
-from ddcompile.sequences.filtering import Filter
+from ddcompile.sequences.filtering import Filter, SliceFilter
 from ddcompile.sequences.kalman import chain_for, state_space
 from ddcompile.sequences.kalman_filter import KalmanFilter
 from ddcompile.sequences.readings import MissingParentError
@@ -127,11 +127,11 @@ class LoopBackend(UnrolledBackend):
         )
 
     def filter(self) -> Belief:
-        return self._filter.start()
+        return first_belief(self._filter)
 
     @cached_property
     def _filter(self) -> Filter:
-        kind = KalmanFilter if self.state_space else Filter
+        kind = KalmanFilter if self.state_space else SliceFilter
         return kind(self.slicer, self.columns, self.variables, self.draws and thinned(self.draws, 1))
 
     def log_partition(self) -> float:

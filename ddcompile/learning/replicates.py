@@ -97,7 +97,7 @@ def replicate_steps(
     A case that counts several times becomes so many, and the cases are then numbered afresh.
     """
     from ddcompile.sequences.chain import Chain
-    from ddcompile.sequences.forward import draw_steps
+    from ddcompile.sequences.sampling import draw_steps
     from ddcompile.tables.long import rows_of
 
     network, steps, table = space.declared, like.steps, rows_of(like)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -15,20 +14,18 @@ from ddcompile.engine.loop_layout import BASE, LINE, STRIDE
 from ddcompile.engine.program import DOWNWARD, LOGARITHMS, MAXIMISE, RANDOM, TRACE, UPWARD
 from ddcompile.errors import DataError, TooLargeError
 from ddcompile.inference.arguments import budget
-from ddcompile.inference.forward import draw_forward
 from ddcompile.inference.predictive import mixture_moments
 from ddcompile.inference.row_tables import RowTables
 from ddcompile.inference.rows import Rows
 from ddcompile.lowering.draws import Draws
 from ddcompile.model.cases import Cases
 from ddcompile.model.dependences import parameters_used
-from ddcompile.model.loop import Lagged
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Table
 from ddcompile.numerics import logarithm
 from ddcompile.sequences.groups import StepGroups
 from ddcompile.sequences.readings import NO_LIKELIHOODS, Readings
-from ddcompile.sequences.slicer import Point, Slicer, Tables, limits
+from ddcompile.sequences.slicer import Point, Slicer, Tables, draws_at, limits
 from ddcompile.sequences.slices import BEST, COUNTS, MARGINALS, SAMPLE, Leaf, Pattern, Slice
 from ddcompile.sequences.sweep import NO_NUMBERS, NO_PICKS, Outputs, Stage, as_runs, sweep
 from ddcompile.sequences.template import Family
@@ -116,7 +113,7 @@ class Chain:
 
     def tables(self, point: Point | None = None, targets: Sequence[str] = ()) -> dict[str, np.ndarray]:
         """At a point, or without one at the means. They serve the evidence and these targets."""
-        found = dict(self.slicer.means if point is None else self.slicer.tables_at(point))
+        found = dict(self.slicer.tables(point))
         for family, phase in self._measured(targets):
             assert family.statement is not None
             groups = self._groups[phase]
@@ -140,14 +137,14 @@ class Chain:
         """With axes (state of the free parents, entry, use)."""
         table, rows = family.statement, self.readings.rows(family, phase)
         assert isinstance(table, Table)
-        tables = self._row_tables(family, phase, None if point is None else Draws.at(point))
+        tables = self._row_tables(family, phase, draws_at(point))
         return self._in_blocks(make(tables, table), rows)
 
     def _integrated(
         self, name: str, phase: int, point: Point | None, make: Callable[[StepGroups, str, Rows], np.ndarray]
     ) -> np.ndarray:
         """The same for a variable's group. It is zero at the uses that are skipped."""
-        readings, groups = self.readings, self.groups(phase, None if point is None else Draws.at(point))
+        readings, groups = self.readings, self.groups(phase, draws_at(point))
         rows = readings.rows(groups.family(name), phase)
         live = np.delete(np.arange(rows.size), readings.early if readings.repeats(phase) else [])
         step = groups.block_rows(groups.about([name]))
@@ -231,25 +228,26 @@ class Chain:
                 stages.append(Stage(each, loaded, lines, watched, way, key + 2 * each.phase, out))
             return sweep(stages, *self._runs(chosen), weights)
 
-        lost = np.ones(len(weights), bool)
+        underflowed = np.ones(len(weights), bool)
         floors = (sum(map(_log_floor, logs)) for logs in stepped)
         if not task & LOGARITHMS and (watched := limits(slices, tables, floors)):
-            lost = go(lost, task, watched)
-            if counted and back and lost.any():
+            underflowed = go(underflowed, task, watched)
+            if counted and back and underflowed.any():
                 for out in outputs:
                     out.counts[:] = 0
-                go(~lost, task, watched)
+                go(~underflowed, task, watched)
             for out in outputs:
                 with np.errstate(all="ignore"):
                     np.log(out.scales, out=out.scales)
-        if lost.any():
-            go(lost, task | LOGARITHMS, (0.0, 0.0))
+        if underflowed.any():
+            go(underflowed, task | LOGARITHMS, (0.0, 0.0))
         parts: list[np.ndarray | None] = []
         for each, out, top in zip(slices, outputs, tops, strict=True):
             parts.append(logs := out.scales[: readings.uses(each.phase)])
-            constant = each.solver.leaves.log_scale - (0 if each.phase else self.slicer.log_partition)
-            for term in [top] * bool(len(top)) + [constant] * bool(constant):
-                logs += term
+            if len(top):
+                logs += top
+            if log_scale := self.slicer.log_scale(each):
+                logs += log_scale
         return Passed(slices, outputs, readings.whole(parts, 0.0))
 
     def _runs(self, chosen: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -263,10 +261,8 @@ class Chain:
             if readings.repeats(phase):
                 starts, lengths = readings.starts[cases] + phase, readings.lengths[cases] - phase
             else:
-                starts, lengths = (
-                    cases if len(reaching) == len(readings.starts) else reaching.searchsorted(cases),
-                    1,
-                )
+                starts = cases if len(reaching) == len(readings.starts) else reaching.searchsorted(cases)
+                lengths = 1
             runs.append(as_runs(starts, starts + copies * readings.uses(phase), lengths))
             members.append(numbers)
         return runs, members
@@ -276,13 +272,11 @@ class Chain:
         for each in self.slicer.slices(self.pattern()):
             if self.readings.likelihoods or len(each.solver.selection.tables) or each.defined:
                 return False
-            leaves = (leaf for leaf in each.leaves if leaf.family)
-            if not all(
-                tables[f.family.name].min(initial=1) > (-1e300 if f.by_step else 0)
-                for f in leaves
-                if f.family
-            ):
-                return False
+            for leaf in each.leaves:
+                if leaf.family and not tables[leaf.family.name].min(initial=1) > (
+                    -1e300 if leaf.by_step else 0
+                ):
+                    return False
         return True
 
     def totals(self, log_steps: np.ndarray) -> np.ndarray:
@@ -439,58 +433,6 @@ class Chain:
                 states[:, impossible.repeat(readings.lengths) if looped else impossible] = -1
             found.append(states)
         return passed.log_steps, found
-
-    def sampled(self, point: Point | None, copies: int, random: np.random.Generator) -> dict[str, np.ndarray]:
-        """Every column's states or values for a lone case, with axes (copy, position), and -1 or NaN for none.
-
-        No measurement that is missing may have children, unless it is integrated out within its step.
-        """
-        template, readings = self.template, self.readings
-        discrete = [name for name in template.flat.names if name not in template.measured]
-        tables = self.tables(point, discrete)
-        states = self.paths(SAMPLE, discrete, tables, max(copies, 1), int(random.integers(2**62)))[1]
-        found = {name: each[:copies] for name, each in zip(discrete, states, strict=True)}
-        for name in template.measured:
-            blank = np.full(len(readings.undefined(name)), np.nan)
-            found[name] = np.tile(readings.values.get(name, blank), (copies, 1))
-        for name, cells in found.items():
-            cells[:, readings.undefined(name)] = np.nan if name in template.measured else -1
-        draws = {} if point is None else Draws.at(point).values
-
-        def given(key: Lagged, phase: int, positions: np.ndarray) -> np.ndarray:
-            column = template.aliases.get(key.column, key.column)
-            cells = found[column][:, (positions - key.lag) * (key.lag >= 0)].ravel()
-            if column == key.column:
-                return cells
-            narrow = self.network.variables[template.name(key, phase)].matcher.exact
-            return np.array([*(narrow.get(s, -1) for s in template.flat.variables[column].states), -1])[cells]
-
-        for phase, families in enumerate(template.families):
-            span = np.arange(
-                phase, readings.size if readings.repeats(phase) else min(phase + 1, readings.size)
-            )
-            groups = self.groups(phase, None if point is None else Draws.at(point))
-            for carrier, group in groups.carriers.items():
-                family = groups.family(carrier)
-                read = {
-                    template.name(k, phase): given(k, phase, span) for k in (*family.parents, family.child)
-                }
-                states_read = np.array([read[name] for name in group.discrete], int)
-                rows = Rows(
-                    group.discrete, states_read.reshape(len(group.discrete), copies * len(span)), read
-                )
-                for name, values in groups.drawn(group, rows, random).items():
-                    column = template.key(name, phase).column
-                    lacking = readings.undefined(column)[span]
-                    found[column][:, span] = np.where(lacking, np.nan, values.reshape(copies, len(span)))
-            for name, table, (column, _), parents in families:
-                if column in template.measured and isinstance(table, Table):
-                    missing = span[np.isnan(found[column][:1, span]).any(axis=0)]
-                    known = {template.name(key, phase): given(key, phase, missing) for key in parents}
-                    alone = replace(self.network, conditionals={name: table})
-                    drawn = draw_forward(alone, known, copies * len(missing), draws, random)[name]
-                    found[column][:, missing] = drawn.reshape(copies, len(missing))
-        return found
 
 
 def _log_floor(logs: np.ndarray) -> float:

@@ -82,6 +82,13 @@ class LoopColumns:
         series = self.loop.named.get(column)
         return range(series.first - self.loop.first, length) if series else range(1)
 
+    def check_input(self, place: Place, finding: Evidence) -> None:
+        """Refuse a lone finding that gives an input a likelihood."""
+        if place.column in self.inputs and (finding.likelihoods or finding.log_scale):
+            raise EvidenceError(
+                f"{self.name(*place)} is an input, so it has no distribution: give it one value"
+            )
+
 
 class SeriesEvidence:
     """Each column has an entry for each of `length` steps, or one if it is outside the loop.
@@ -216,10 +223,9 @@ class SeriesEvidence:
             one = Evidence(flat, {column: value})
         except EvidenceError as error:
             raise EvidenceError(str(error).replace(column, name, 1)) from None
+        self.columns.check_input(Place(column, position), one)
         place = flat.position(column)
         if one.likelihoods or one.log_scale:
-            if column in self.columns.inputs:
-                raise EvidenceError(f"{name} is an input, so it has no distribution: give it one value")
             self._line(self.likelihoods, column)[position] *= one.indicator(place) * math.exp(one.log_scale)
         elif not one.empty:
             self._put(column, position, np.array([one.values[column]]) if one.values else one.states[place])

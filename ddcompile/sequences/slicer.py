@@ -29,6 +29,10 @@ LEAST_PRODUCT = -640.0
 MARGIN = 80.0  # ln of how much smaller than any answer all that underflows must be
 
 
+def draws_at(point: Point | None) -> Draws | None:
+    return None if point is None else Draws.at(point)
+
+
 class Slicer:
     """It is immutable but for its cache."""
 
@@ -56,16 +60,21 @@ class Slicer:
             lower_for_all_evidence(pruned(core, core.relevant(())), None, self.cache).graph
         )
 
+    def log_scale(self, each: Slice) -> float:
+        """What each step of a slice adds to the log evidence, beside ln of its program's total."""
+        return each.solver.leaves.log_scale - (0 if each.phase else self.log_partition)
+
     @cached_property
-    def means(self) -> Tables:
-        """The CPTs without measurements, in a network whose parameters are not coupled."""
+    def _means(self) -> Tables:
         core = self.template.core
         lowered = lower_for_all_evidence(core, None, self.cache)
         plain = (table.child for table in core.tables if not core.reads_measurements(table))
         return {name: lowered.graph.factors[lowered.tables[name]].values for name in plain}  # type: ignore[union-attr]
 
-    def tables_at(self, point: Point) -> Tables:
-        """The same at these values of the parameters."""
+    def tables(self, point: Point | None) -> Tables:
+        """The CPTs without measurements at these values of the parameters, or at their means if none is coupled."""
+        if point is None:
+            return self._means
         core = self.template.core
         one = Draws.at(point)
         plain = (table for table in core.tables if not core.reads_measurements(table))

@@ -138,12 +138,10 @@ class Stage(NamedTuple):
 
 def as_runs(starts: np.ndarray, rows: np.ndarray, lengths: np.ndarray | int) -> np.ndarray:
     runs = np.empty((len(starts), 4), np.int64)
-    runs[:, START], runs[:, ROW], runs[:, LENGTH], runs[:, SLOT] = (
-        starts,
-        rows,
-        lengths,
-        np.arange(len(starts)),
-    )
+    runs[:, START] = starts
+    runs[:, ROW] = rows
+    runs[:, LENGTH] = lengths
+    runs[:, SLOT] = np.arange(len(starts))
     return runs
 
 
@@ -154,7 +152,7 @@ def sweep(
 
     Phase p has one of `runs[p]` for each of `cases[p]`, which are ascending, and all in the phase before as well.
     """
-    lost = np.zeros(len(weights), bool)
+    underflowed = np.zeros(len(weights), bool)
     passed: list[tuple[np.ndarray, np.ndarray]] = []
     onward = [before.searchsorted(after) for before, after in itertools.pairwise(cases)]
     for phase, stage in enumerate(stages):
@@ -167,14 +165,14 @@ def sweep(
             _repeat(stage, runs[phase], messages, notes)
         else:
             stage.run(runs[phase], messages, notes, False, stage.outputs._replace(counts=NO_NUMBERS))
-        lost[cases[phase][notes[:, 1] > 0]] = True
+        underflowed[cases[phase][notes[:, 1] > 0]] = True
         passed.append((messages, notes))
     for phase in range(len(stages) - 2, -1, -1) if stages[0].back else ():
         stage, (messages, notes) = stages[phase], passed[phase]
         size = len(stage.slice.loop.order)
         messages[onward[phase], FUTURE, :size] = passed[phase + 1][0][:, PAST, :size]
         stage.run(runs[phase], messages, notes, True, stage.outputs)
-    return lost
+    return underflowed
 
 
 def _repeat(stage: Stage, whole: np.ndarray, ends: np.ndarray, remarks: np.ndarray) -> None:
@@ -274,26 +272,28 @@ class _Repair(NamedTuple):
         first = np.diff(self.owners[wrong], prepend=-1) != 0
         return wrong[first | (eager & (np.diff(wrong, prepend=-2) != direction))]
 
-    def _settle(
+    def _rerun(
         self, wrong: np.ndarray, linked: np.ndarray, direction: int, rounds: int, outputs: Outputs
     ) -> np.ndarray:
         """Returns which runs were done again. The `linked` ones take a message from their neighbour."""
         stage, messages = self.stage, self.messages
         taken, made = (ENTERING, LEAVING) if direction > 0 else (FUTURE, PAST)
         done = np.zeros(len(wrong), bool)
-        lost = np.zeros(self.owners[-1] + 1, bool)
-        lost[self.owners[self.notes[:, 1] > 0]] = True
+        underflowed = np.zeros(self.owners[-1] + 1, bool)
+        underflowed[self.owners[self.notes[:, 1] > 0]] = True
         check = np.flatnonzero(linked & ~wrong)
         for number in itertools.count():
             wrong[check] |= ~stage.agree(messages[check, taken], messages[check - direction, made])
             waiting = np.flatnonzero(wrong)
-            if not len(due := self._due(waiting[~lost[self.owners[waiting]]], direction, number < rounds)):
+            if not len(
+                due := self._due(waiting[~underflowed[self.owners[waiting]]], direction, number < rounds)
+            ):
                 break
             fed = due[linked[due]]
             messages[fed, taken] = messages[fed - direction, made]
             stage.run(self.runs[due], messages, self.notes, direction < 0, outputs)
             wrong[due], done[due] = False, True
-            lost[self.owners[due[self.notes[due, 1] > 0]]] = True
+            underflowed[self.owners[due[self.notes[due, 1] > 0]]] = True
             check = (due + direction) % len(wrong)
             check = check[linked[check]]
         return done
@@ -302,11 +302,11 @@ class _Repair(NamedTuple):
         linked = np.zeros(len(self.runs), bool)
         linked[cuts] = True
         outputs = self.stage.outputs._replace(counts=NO_NUMBERS)
-        return self._settle(np.zeros_like(linked), linked, 1, EAGER_ROUNDS, outputs)
+        return self._rerun(np.zeros_like(linked), linked, 1, EAGER_ROUNDS, outputs)
 
     def backward(self, cuts: np.ndarray, stale: np.ndarray, rounds: int) -> bool:
         """With no eager `rounds` each run is done once, so its counts can be taken."""
         linked = np.zeros(len(self.runs), bool)
         linked[cuts - 1] = True
         outputs = self.stage.outputs._replace(counts=NO_NUMBERS) if rounds else self.stage.outputs
-        return bool(self._settle(stale, linked, -1, rounds, outputs).any())
+        return bool(self._rerun(stale, linked, -1, rounds, outputs).any())

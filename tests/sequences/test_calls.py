@@ -307,6 +307,31 @@ def test_a_filter_skips_cycles_and_leaves_out_what_its_targets_do_not_touch():
         belief.update({"X[4]": 1})
 
 
+def test_a_far_forecast_knows_which_step_it_is_at():
+    alarm = """for t in 1.. {
+        variable Alarm[t] in 0..1; Alarm[t] | Temperature[t] ~ bernoulli(logistic(Temperature[t]))
+    }"""
+    belief = ddc.parse(WEATHER + alarm).compile().filter().forecast(1000)
+    assert belief.marginal("Temperature").mean == pytest.approx(2 / 3 * 24 + 1 / 3 * 17)
+    with pytest.raises(ddc.EvidenceError, match=re.escape("depends on Temperature[1000]")):
+        belief.marginal("Alarm")
+
+
+@pytest.mark.parametrize("scale", [1, 1e-200, 1e200])
+def test_a_filter_takes_likelihoods_of_any_scale(scale):
+    model = ddc.parse("""for t in 1.. {
+        input Day[t] in 0..1; variable A[t], B[t] in 0..1
+        A[t] ~ [0.3, 0.7]; B[t] | A[t], Day[t] ~ bernoulli(0.2 + 0.4 * A[t] + 0.1 * Day[t])
+    }""")
+    belief, likelihood = model.compile().filter(), {0: scale, 1: 2 * scale}
+    for steps in (1, 2, 3):
+        belief = belief.update({"Day": 0, "A": likelihood, "B": likelihood})
+        assert belief.log_evidence == pytest.approx(steps * (np.log(0.36 + 2.24) + 2 * np.log(scale)))
+        assert belief.marginal("A")[1] == pytest.approx(2.24 / (0.36 + 2.24))
+    with pytest.raises(ddc.EvidenceError, match="Day is an input"):
+        belief.update({"Day": {0: scale / 2}})
+
+
 def test_a_question_about_one_step_needs_no_unrolling():
     model = ddc.parse("let hot = 25\n" + WEATHER)
     posterior = model.compile().given({"Temperature": [20.0] * 60_000})
