@@ -277,7 +277,7 @@ class BoundAnswers(Answers):
             name for name in targets if name in self.network.variables and network.variables[name].states
         ]
         found: dict[str, Any] = dict(
-            zip(names, discrete.coupled_marginals(discrete.network.positions(names)), strict=True)
+            zip(names, discrete.marginals_of(discrete.network.positions(names)), strict=True)
         )
         self._predict(targets)
         for name in self.network.measured:

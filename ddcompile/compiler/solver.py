@@ -40,6 +40,8 @@ class Solver:
     slices, than be refused.
     """
 
+    eliminates = True  # whether it follows an elimination order, and so can take its sums before its maxima
+
     def __init__(
         self,
         graph: FactorGraph,
@@ -200,6 +202,16 @@ class Solver:
         """ln of one row's weight and of its flat marginals, none of which can underflow."""
         log_weight, results, _ = self.general.row(evidence_states, weights, DOWNWARD | LOG_RESULTS)
         return log_weight, results[1:, 0]
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """The elimination order, if it has one."""
+        return self.plan.names if self.eliminates else ()
+
+    @property
+    def pinned(self) -> float:
+        """The bytes that `release` cannot give back: a diagram's program is its plan too."""
+        return 0 if self.eliminates else self.plan.memory
 
     def held(self) -> float:
         """The bytes that it keeps between runs."""

@@ -137,7 +137,7 @@ def posterior_moments(groups: NormalGroups, targets: Sequence[str], settings: Se
     order = group.integral.order
     covariances = _Covariances(nodes, order)
     means: dict[int, Any] = {}
-    lost = False
+    cancelled = False
     with np.errstate(all="ignore"):
         for number in reversed(order):
             intercept, slopes, _ = nodes[number]
@@ -147,8 +147,8 @@ def posterior_moments(groups: NormalGroups, targets: Sequence[str], settings: Se
                 terms = sum(
                     slope * slope * covariances.of(parent, parent) for parent, slope in slopes.items()
                 )
-                lost = lost or bool(np.any(variance < CANCELLED * terms))
-    if lost:
+                cancelled = cancelled or bool(np.any(variance < CANCELLED * terms))
+    if cancelled:
         alone = (joint_moments(groups, [{name: 1.0}], settings) for name in targets)
         return [(mean[..., 0], root[..., 0, 0] ** 2) for mean, root in alone]
     return [(means[node], covariances.of(node, node)) for node in map(group.nodes.__getitem__, targets)]

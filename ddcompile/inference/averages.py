@@ -6,13 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ddcompile.errors import DataError
 from ddcompile.inference.predictive import mixture_moments, row_moments
 from ddcompile.inference.row_groups import UnlikeRows
 from ddcompile.inference.row_program import Answered, RowProgram
 from ddcompile.inference.rows import Rows, Scores, answer_count
 from ddcompile.lowering.draws import Draws, Values, support_varies
-from ddcompile.model.binding import overflow_message
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Row, Table
 from ddcompile.progress import progress
@@ -64,18 +62,11 @@ def score_rows(programs: Programs, rows: Rows, targets: Sequence[str], device: s
     impossible = log_evidence == -np.inf
     answers[:, impossible] = np.nan
     if impossible.any():
-        _check_overflow(rows.take(np.flatnonzero(impossible)))
+        rows.take(np.flatnonzero(impossible)).check_overflow()
         converged[impossible] = not (draws and len(draws) > 1 and support_varies(network))
     if not network.measured:
         np.minimum(log_evidence, 0, out=log_evidence)
     return Scores(log_evidence, answers, not draws, converged if draws else None)
-
-
-def _check_overflow(impossible: Rows) -> None:
-    for name, column in impossible.values.items():
-        row = int(np.nan_to_num(np.abs(column)).argmax())
-        if message := overflow_message({name: column.item(row)}):
-            raise DataError(message, int(impossible.numbered[row]))
 
 
 def _answers(

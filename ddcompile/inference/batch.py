@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.compiler.plan import Plan
 from ddcompile.compiler.request import Request
 from ddcompile.compiler.solver import Solver, cost
 from ddcompile.engine.program import DOWNWARD, MAXIMISE, TRACE
@@ -29,7 +28,7 @@ from ddcompile.progress import progress
 if TYPE_CHECKING:
     from ddcompile.inference.averages import Programs
 
-WORTH_TAILORING = 64  # rows that repay planning for their own columns and targets
+WORTH_PLANNING = 64  # rows that repay planning for their own columns and targets
 FEW_JOINT_STATES = 256  # of the targets, up to which the best is read off their joint marginal
 
 Findings = dict[str, Any]
@@ -43,7 +42,7 @@ def score(compiled: Compiled, rows: Rows, targets: Sequence[str], device: str = 
 
     def answer(findings: Findings) -> np.ndarray:
         conditioned = Conditioned(compiled, Evidence(network, findings))
-        return np.concatenate([[conditioned.log_evidence()], *conditioned.coupled_marginals(wanted)])
+        return np.concatenate([[conditioned.log_evidence()], *conditioned.marginals_of(wanted)])
 
     if compiled.coupled:
         return score_each(network, rows, answer, sum(graph.shape(wanted)), device)
@@ -52,15 +51,13 @@ def score(compiled: Compiled, rows: Rows, targets: Sequence[str], device: str = 
 
         return score_rows(_programs(compiled), rows, targets, device, distinct=bool(compiled.draws))
 
+    request = Request(tuple(sorted({*given, *wanted})), complete, marginals=wanted)
     if compiled.partial:
-        request = Request(tuple(sorted({*given, *wanted})), complete, marginals=wanted)
         request = request._replace(unobserved=frozenset(wanted).difference(given))
         if cost(compiled.plan(graph, request, 1.0)) == math.inf:  # Each row's states may still propagate.
             return score_each(network, rows, answer, sum(graph.shape(wanted)), device)
-    elif rows.size < WORTH_TAILORING:
+    elif rows.size < WORTH_PLANNING:
         request = compiled.request._replace(marginals=wanted)
-    else:
-        request = Request(tuple(sorted({*given, *wanted})), complete, marginals=wanted)
     _, outcome = _rows(compiled, request, given, rows.states, DOWNWARD, device, "Scoring rows")
     if not compiled.normalised:
         outcome.log_weight[:] -= log_normaliser(compiled)
@@ -76,7 +73,7 @@ def explain(compiled: Compiled, rows: Rows, targets: Sequence[str], device: str 
 
         return explain_rows(_programs(compiled), network, rows, targets, device)
     graph = compiled.lowered.graph
-    if wanted and few_joint_states(network, targets) and not isinstance(compiled.resident.plan, Plan):
+    if wanted and few_joint_states(network, targets) and not compiled.resident.eliminates:
         # A diagram cannot put sums before maxima, but it has the targets' joint marginal.
         request = Request(tuple(sorted(given)), complete, scopes=(wanted,))
         if not compiled.coupled and cost(compiled.plan(graph, request, 1.0)) < np.inf:
@@ -148,7 +145,7 @@ def _pattern(
         given[column] for column in np.flatnonzero(whole) if states[column].min(initial=0) >= 0
     )
     for variable in sorted(compiled.always_observed - complete):
-        row = int(states[given.index(variable)].argmin()) + 1 if variable in given else None
+        row = int(rows.numbered[states[given.index(variable)].argmin()]) if variable in given else None
         raise DataError(
             "this circuit was compiled with observed=[...], so it needs a state here",
             row,

@@ -12,15 +12,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ddcompile.compiler.cache import Cache
-from ddcompile.compiler.factors import FactorGraph, union
+from ddcompile.compiler.factors import FactorGraph
 from ddcompile.compiler.logic.choice import cheapest
 from ddcompile.compiler.logic.resident import first_solver
-from ddcompile.compiler.plan import Plan
 from ddcompile.compiler.request import Request
 from ddcompile.compiler.solver import Solver
 from ddcompile.errors import TooLargeError
 from ddcompile.inference.arguments import budget
 from ddcompile.inference.program import QueryProgram
+from ddcompile.inference.refusals import as_declared, blaming_declared
 from ddcompile.lowering.draws import Draws, lower_at_draws
 from ddcompile.lowering.graph import Lowered, lower
 from ddcompile.lowering.noisy_or import chain_noisy_ors
@@ -54,6 +54,7 @@ class Compiled:
     approximation to fall back on, so it searches longer for a plan, and runs in slices a little past the budget.
 
     The `resident` solver is made at once. It is `solver`, unless the network is so logical that it is `partial`.
+    A circuit that is neither coupled nor partial is `complete`: that solver gives every marginal under any evidence.
 
     A network with inputs or measurements gives only its structure and its parameters, until `model.binding` binds it.
     """
@@ -85,9 +86,10 @@ class Compiled:
         if data:
             self.core = data.updated(self.core)
         self.coupled = draws is None and (bool(data and data.hidden) or coupled(self.core))
-        self.lowered = lower_for_all_evidence(
-            structure(self.core) if self.coupled else self.core, draws, self.cache
-        )
+        with blaming_declared(network):
+            self.lowered = lower_for_all_evidence(
+                structure(self.core) if self.coupled else self.core, draws, self.cache
+            )
         self.request = Request(self.everything, self.always_observed, marginals=self.everything)
         if draws:  # Draws leave no zeros or equal entries to prune.
             self.request = self.request._replace(indexing="strided")
@@ -98,6 +100,7 @@ class Compiled:
             )
         self.resident = self.cache.resident = found
         self.partial = found.request is not self.request
+        self.complete = not (self.coupled or self.partial)
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = self.observed, self.memory, self.data, self.order, self.budget.work
@@ -115,8 +118,7 @@ class Compiled:
     @property
     def order(self) -> tuple[str, ...]:
         """The elimination order, which is the first that any other plan tries. A diagram has none."""
-        plan = self.resident.plan
-        return plan.names if isinstance(plan, Plan) else ()
+        return self.resident.order
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -157,13 +159,22 @@ class Compiled:
     def program(self, query: Query, evidence: Evidence) -> QueryProgram:
         """The program that answers a query, pruned for it and specialised to the evidence."""
         expressions = query.expressions
-        if self.coupled or query.modes or (expressions and not self.draws and components_of(*expressions)):
-            lowered = self._summed(query, evidence)
-        elif expressions:
-            make = functools.partial(lower_for_all_evidence, self.core, self.draws, self.cache, expressions)
-            lowered = self.cache.get(expressions, make, lambda made: made.graph.reserved)
-        else:
-            lowered = self.lowered
+        try:
+            if (
+                self.coupled
+                or query.modes
+                or (expressions and not self.draws and components_of(*expressions))
+            ):
+                lowered = self._summed(query, evidence)
+            elif expressions:
+                make = functools.partial(
+                    lower_for_all_evidence, self.core, self.draws, self.cache, expressions
+                )
+                lowered = self.cache.get(expressions, make, lambda made: made.graph.reserved)
+            else:
+                lowered = self.lowered
+        except TooLargeError as error:
+            raise as_declared(error, *self._declared) from None
         return QueryProgram(self, lowered, evidence)
 
     def plan(self, graph: FactorGraph, request: Request, search_effort: float) -> Solver | TooLargeError:
@@ -193,11 +204,7 @@ class Compiled:
             return found
 
         def size(found: Solver | TooLargeError) -> float:
-            """A diagram cannot give its program back, as a plan can."""
-            diagram = (
-                found.plan.memory if isinstance(found, Solver) and not isinstance(found.plan, Plan) else 0
-            )
-            return diagram + (0 if plain else graph.reserved)
+            return (found.pinned if isinstance(found, Solver) else 0) + (0 if plain else graph.reserved)
 
         return self.cache.get((graph, request), make, size)
 
@@ -221,11 +228,13 @@ class Compiled:
             c for c, owner in owners if owner.prior is not None or len(owner.components) > FEW_COMPONENTS
         )
         query = query._replace(scopes=(), components=query.components if query.modes else tuple(shaping))
-        return self.cache.get(
-            (query, tuple(known.items()), named),
-            lambda: sum_out(network, self._likelihood, query, known, named, self.budget, self.cache),
-            lambda made: made.lowered.graph.reserved,
-        )
+
+        def make() -> Draft:
+            with blaming_declared(*self._declared):
+                return sum_out(network, self._likelihood, query, known, named, self.budget, self.cache)
+
+        key = query, tuple(known.items()), named
+        return self.cache.get(key, make, lambda made: made.lowered.graph.reserved)
 
     def _summed(self, query: Query, evidence: Evidence) -> Lowered:
         from ddcompile.parameters.refinement import integrate
@@ -248,24 +257,22 @@ class Compiled:
             return Likelihood(Atoms(self.core))
         likelihood = self.data.likelihood
         learnt = likelihood.atoms.network
-        if (
-            not self.core.variables.keys() <= learnt.variables.keys()
-        ):  # An event has brought a variable of its own.
+        # An event may have brought a variable of its own.
+        if not self.core.variables.keys() <= learnt.variables.keys():
             likelihood = copy.copy(likelihood)
             likelihood.atoms = Atoms(replace(learnt, variables={**self.core.variables, **learnt.variables}))
         return likelihood
 
+    @property
+    def _declared(self) -> tuple[Network, ...]:
+        """The data may have variables that this network has dropped."""
+        return (self.network, self.data.space.declared) if self.data else (self.network,)
+
     def _explained(self, error: TooLargeError, advice_if_coupled: str) -> TooLargeError:
         """The same refusal, which blames only what the user declared."""
-        network = self.network
-        stems = (
-            name if name in network.variables else name.split("#")[0].split(": ")[0]
-            for name in error.variables
+        return as_declared(error, *self._declared).reworded(
+            advice=advice_if_coupled if self.coupled else None
         )
-        declared = (
-            n for n in stems if n in network.variables or n in network.parameters or n in network.components
-        )
-        return error.reworded(variables=union(declared), advice=advice_if_coupled if self.coupled else None)
 
 
 def core_of(network: Network) -> Network:
@@ -296,7 +303,8 @@ def lower_uncoupled(network: Network, memory: float) -> Lowered | None:
     if needs_binding(network):
         raise not_discrete_error(network, "this")
     core = chain_noisy_ors(network)
-    return None if coupled(core) else lower_for_all_evidence(core, None, Cache(memory))
+    with blaming_declared(network):
+        return None if coupled(core) else lower_for_all_evidence(core, None, Cache(memory))
 
 
 def parameters_only(network: Network) -> Network:

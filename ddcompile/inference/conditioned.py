@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ddcompile.engine.runner import NO_WEIGHTS
 from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, TooLargeError, listing
 from ddcompile.inference.compiled import Compiled
 from ddcompile.inference.normaliser import log_normaliser
-from ddcompile.inference.partial import PartialMarginals, coupled_groups, marginals_in_groups
+from ddcompile.inference.on_demand import marginals_on_demand
 from ddcompile.inference.program import QueryProgram
 from ddcompile.inference.results import Marginal, marginal_views
 from ddcompile.lowering.query import Query
@@ -28,7 +29,7 @@ class Conditioned:
     `log_scaled_weight` leaves out the likelihoods' scale, as every `QueryProgram` does.
     """
 
-    __slots__ = ("_partial", "_results", "_runner", "_weights", "compiled", "evidence", "log_scaled_weight")
+    __slots__ = ("_on_demand", "_results", "_runner", "_weights", "compiled", "evidence", "log_scaled_weight")
 
     def __init__(self, compiled: Compiled, evidence: Evidence) -> None:
         self.compiled = compiled
@@ -40,12 +41,7 @@ class Conditioned:
             raise EvidenceError(
                 f"this circuit was compiled with observed=[...], so it needs a state for {names}"
             )
-        if compiled.coupled:
-            self.log_scaled_weight = self.program(Query()).log_weight()
-        elif compiled.partial:
-            self._partial = PartialMarginals(self.program(Query()))
-            self.log_scaled_weight = self._partial.log_weight
-        else:
+        if compiled.complete:
             # The program for all marginals is the circuit's own, so the usual question never looks in the cache.
             solver = compiled.resident
             self._runner = runner = solver.runner(states)
@@ -54,6 +50,9 @@ class Conditioned:
             self.log_scaled_weight, results, _ = runner.row(states, self._weights, task, evidence)
             if task == DOWNWARD:
                 self._results = results
+        else:
+            self._on_demand = marginals_on_demand(compiled, evidence)
+            self.log_scaled_weight = self._on_demand.log_weight
         if self.log_scaled_weight == -math.inf:
             with contextlib.suppress(TooLargeError):
                 log_normaliser(compiled)  # If nothing is possible, the model is at fault and this says so.
@@ -77,19 +76,17 @@ class Conditioned:
         return log_evidence + self.evidence.log_scale
 
     def run(self, task: int) -> tuple[float, np.ndarray, np.ndarray]:
-        """Run the circuit's own program, unless it is coupled or partial, on this evidence."""
+        """Run a complete circuit's resident program on this evidence."""
         return self._runner.row(self.evidence.states, self._weights, task, self.evidence)
 
     def results(self) -> np.ndarray:
         """All marginals, end to end, where `compiled.spans` says."""
         results = self._results
         if results is None:
-            if self.compiled.coupled:
-                results = np.concatenate([[0], *self.coupled_marginals(self.compiled.everything)])
-            elif self.compiled.partial:
-                results = np.concatenate([[0], *self._partial.of(self.compiled.everything)])
-            else:
+            if self.compiled.complete:
                 results = self.run(DOWNWARD)[1]
+            else:
+                results = np.concatenate([[0], *self._on_demand.of(self.compiled.everything)])
             self._results = results
         results = results.ravel()
         # Read-only; a keyword would double the cost.
@@ -102,26 +99,14 @@ class Conditioned:
     def variable_marginal(self, name: object) -> Marginal:
         network = self.compiled.network
         place = network.position(name)
-        if self.compiled.coupled:
-            probabilities = frozen(self.coupled_marginals((place,))[0])
-        elif self.compiled.partial:
-            probabilities = frozen(self._partial.of((place,))[0])
-        else:
+        if self.compiled.complete:
             probabilities = self.results()[self.compiled.spans[place]]
+        else:
+            probabilities = frozen(self._on_demand.of((place,))[0])
         return Marginal(network.variables[network.names[place]], probabilities)
 
-    def coupled_marginals(self, variables: tuple[int, ...]) -> list[np.ndarray]:
-        """Together if that fits, or else in groups."""
-        sizes, states = self.compiled.lowered.graph.sizes, self.evidence.states[:, 0].tolist()
-        unknown = tuple(variable for variable in variables if states[variable] < 0)
-
-        def reporting(group: tuple[int, ...]) -> QueryProgram:
-            return self.program(Query(tuple((variable,) for variable in group))).reporting_only(group)
-
-        try:
-            found = dict(zip(unknown, reporting(unknown).marginals(), strict=True))
-        except TooLargeError:
-            if len(unknown) < 2:
-                raise
-            found = marginals_in_groups(reporting, coupled_groups(self.program(Query()), unknown))
-        return [found[v] if states[v] < 0 else 1.0 * (np.arange(sizes[v]) == states[v]) for v in variables]
+    def marginals_of(self, variables: Sequence[int]) -> list[np.ndarray]:
+        """A circuit that is not complete compiles no more than these need."""
+        if self.compiled.complete:
+            return [self.results()[self.compiled.spans[variable]] for variable in variables]
+        return self._on_demand.of(variables)

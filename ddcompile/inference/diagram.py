@@ -12,6 +12,7 @@ from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.induction import Induction
 from ddcompile.inference.measured import conditional_mean
 from ddcompile.inference.program import QueryProgram
+from ddcompile.inference.refusals import blaming_declared
 from ddcompile.lowering.draws import Draws
 from ddcompile.lowering.graph import Lowered, undefined
 from ddcompile.lowering.query import Query
@@ -114,7 +115,8 @@ class InfluenceDiagram:
                 above = reachable(read[term], lambda name: needed.get(name) or self.parents(name))
                 return {lowered.numbers[name] for name in above.intersection(needed)}
 
-            return Induction(graph, terms, situations, causes)
+            with blaming_declared(program.compiled.network):
+                return Induction(graph, terms, situations, causes)
 
         key = self, program.lowered, informed
         return program.compiled.cache.get(key, make, lambda made: made.graph.reserved)
@@ -181,7 +183,7 @@ def _with_told(
         return lowered.graph, scopes
     if len(draws) == 1:
         raise EvidenceError(
-            "a point estimate has no doubt about its parameters, so it cannot value them; learn with another method"
+            "a point estimate has no uncertainty, so it cannot value its parameters; learn with another method"
         )
     if len(told) == len(lowered.network.parameters):
         return lowered.graph, dict.fromkeys(told, (lowered.draw,))

@@ -15,6 +15,7 @@ from ddcompile.errors import TooLargeError
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.expected_log import ExpectedLog, TableMarginals, difference
 from ddcompile.inference.program import BRIEF_SEARCH, QueryProgram
+from ddcompile.inference.refusals import as_declared
 from ddcompile.lowering.noisy_or import link_names
 from ddcompile.lowering.query import Query
 from ddcompile.lowering.terms import Term
@@ -104,7 +105,7 @@ def entropy(conditioned: Conditioned, variables: Scope | None = None) -> float:
     try:
         shared = (
             variables is None
-            and program.plain
+            and program.resident
             and compiled.cache.get("entropy", lambda: _for_all_evidence(program), _size)
         )
         expected, shown = shared or _expected_log_weight(
@@ -113,7 +114,7 @@ def entropy(conditioned: Conditioned, variables: Scope | None = None) -> float:
         total = conditioned.log_scaled_weight if program.plain else program.log_weight()
         total = difference(total, expected.under(program))
     except TooLargeError as error:
-        raise error.reworded(
+        raise as_declared(error, compiled.network).reworded(
             "this entropy is too wide to compute, since what is summed out joins too many of the variables",
             advice="Ask about fewer variables, observe some, or raise the budget with compile(memory=...).",
         ) from None
@@ -132,12 +133,12 @@ def _for_all_evidence(program: QueryProgram) -> tuple[ExpectedLog, set[int]] | N
     """For all the variables, unless a plan for each evidence would be far quicker."""
     compiled, graph = program.compiled, program.lowered.graph
     gates = (s for s in compiled.network.conditionals.values() if isinstance(s, NoisyOr))
-    if compiled.partial or any(2 ** (len(gate.parents) + 1) > SMALL_TABLE for gate in gates):
+    if any(2 ** (len(gate.parents) + 1) > SMALL_TABLE for gate in gates):
         return None
     weight = log_weight_of(graph, compiled.everything, {}, {}, range(len(graph.factors)))
     watched = tuple(weight.tables(graph))
     asked = program.for_reuse(watched=watched, pooled=() if weight.summed else watched)
-    if cost(compiled.plan(*asked)) > REUSE_FACTOR * cost(compiled.solver) + REUSE_WORK:
+    if cost(compiled.plan(*asked)) > REUSE_FACTOR * cost(compiled.resident) + REUSE_WORK:
         return None
     return _of_weight(program.by(compiled.solver_for(*asked)), weight)
 

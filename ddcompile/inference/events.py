@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ddcompile.compiler.factors import Scope, union
+from ddcompile.compiler.factors import Scope
 from ddcompile.engine.lanes import WIDTH
 from ddcompile.engine.program import DERIVATIVES, DOWNWARD, UPWARD
 from ddcompile.inference.conditioned import Conditioned
@@ -94,8 +94,7 @@ def _as_finding(
     place, variable = network.position(names[0]), network.variables[names[0]]
     if evidence.states[place, 0] >= 0 or place in evidence.likelihoods:
         return None
-    program = conditioned.program(Query())
-    program = program.covering(union(variables, [place])) if compiled.partial else program.by(compiled.solver)
+    program = conditioned.program(Query()).covering(variables, [place])
     solver = program.solver
 
     def weights() -> list[np.ndarray]:

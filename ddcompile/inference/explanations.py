@@ -15,9 +15,9 @@ from ddcompile.compiler.factors import FactorGraph, Scope, union
 from ddcompile.engine.program import DOWNWARD, LOG_RESULTS, MAXIMISE, TRACE
 from ddcompile.errors import EvidenceError, TooLargeError
 from ddcompile.inference.conditioned import Conditioned
+from ddcompile.inference.gates import Gates
 from ddcompile.inference.joint_marginals import few_states, joint_table
 from ddcompile.inference.modes import Modes, on_grids
-from ddcompile.inference.partial import Gates
 from ddcompile.inference.program import QueryProgram
 from ddcompile.inference.results import Explanation
 from ddcompile.inference.search import Solution, branch_and_bound
@@ -30,7 +30,7 @@ SMALL_JOINT = 256  # joint states, up to which grids are refined for each of the
 def explanation(conditioned: Conditioned, names: Iterable[object] | str | None) -> Explanation:
     """The best one. For all the variables, that is just the circuit's own program with maxima for its sums."""
     compiled = conditioned.compiled
-    if names is not None or compiled.partial or not compiled.determined:
+    if names is not None or not (compiled.complete and compiled.determined):
         return explanations(conditioned, 1, names)[0]
     log_weight, _, picks = conditioned.run(MAXIMISE | TRACE)
     network = compiled.network
@@ -89,9 +89,9 @@ def _solutions(program: QueryProgram, graph: FactorGraph, targets: Scope, count:
     """The targets' possible joint states, best first."""
     compiled = program.compiled
     if program.plain and len(targets) == len(compiled.everything) and compiled.determined:
-        if compiled.partial:
-            return _through_gates(program, targets, count)
-        return _partition(program.by(compiled.solver), targets, MAXIMISE, count)
+        if program.resident:
+            return _partition(program.by(compiled.resident), targets, MAXIMISE, count)
+        return _through_gates(program, targets, count)
     maximised = frozenset(graph.determined_by([*targets, *program.evidence.known]))
     work = program.cost(targets, graph, maximised=maximised)
     if work > WORTH_SEARCHING:

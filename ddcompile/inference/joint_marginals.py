@@ -58,12 +58,7 @@ def few_states(compiled: Compiled, scope: Scope) -> bool:
     # A plan for one question covers only its ancestors, so its cost levels off.
     planning = PLANNING_WORK + PLANNING_WORK_PER_VARIABLE * min(len(compiled.everything), 200)
     rows = compiled.lowered.graph.entries(scope)
-    if (
-        compiled.coupled
-        or compiled.partial
-        or not scope
-        or rows > 100 * planning / compiled.resident.plan.work
-    ):
+    if not (compiled.complete and scope) or rows > 100 * planning / compiled.resident.plan.work:
         return False
     return max(rows, WIDTH) * (compiled.resident.multiply_adds + ROW_WORK) < LANE_GAIN * planning
 

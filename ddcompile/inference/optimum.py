@@ -17,6 +17,7 @@ from ddcompile.compiler.solver import cost, planned
 from ddcompile.engine.program import TRACE
 from ddcompile.errors import Error, TooLargeError
 from ddcompile.inference import toulbar2
+from ddcompile.inference.refusals import as_declared
 from ddcompile.inference.toulbar2 import Found
 from ddcompile.model.evidence import Evidence
 from ddcompile.numerics import logarithm
@@ -46,8 +47,7 @@ def optimum(graph: FactorGraph, evidence: Evidence, seconds: float) -> Found:
         if circuit.seconds > 2 * due:
             circuit.replan(search_effort, patient)
     if isinstance(solver := circuit.solver, TooLargeError):
-        declared = [name for name in solver.variables if name in evidence.network.variables]
-        raise solver.reworded(variables=declared, advice=advice)
+        raise as_declared(solver, evidence.network).reworded(advice=advice)
     states, weights = evidence.states, solver.weights(evidence.likelihoods)
     log_weight, _, picks = solver.runner(states).row(states, weights, TRACE)
     return Found(picks[:, 0].tolist() if log_weight > -math.inf else None, log_weight, log_weight)

@@ -192,8 +192,7 @@ def mixtures(program: QueryProgram, names: Sequence[str]) -> dict[str, Dirichlet
     if not names:
         return {}
     watched = union(s.factor for s in lowered.strategy.values() if isinstance(s, Mean | CollapsedCounts))
-    reused = program.plain and not program.compiled.partial
-    watching = program.reusable(watched=watched) if reused else program.reporting(watched=watched)
+    watching = program.reusable(watched=watched) if program.resident else program.reporting(watched=watched)
     tables = dict(zip(watched, watching.marginals(), strict=True))
     found = {}
     for name in names:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.compiler.factors import FactorGraph, Scope
+from ddcompile.compiler.factors import FactorGraph, Scope, union
 from ddcompile.compiler.request import Request
 from ddcompile.compiler.slicing import SlicedRunner
 from ddcompile.compiler.solver import Solver, cost
@@ -50,6 +50,11 @@ class QueryProgram:
         return self.lowered is self.compiled.lowered
 
     @property
+    def resident(self) -> bool:
+        """Whether the circuit's resident solver is for its factor graph, and has an indicator for every variable."""
+        return self.compiled.complete and self.lowered is self.compiled.lowered
+
+    @property
     def solver(self) -> Solver:
         return self._solver or self.reporting().solver
 
@@ -77,9 +82,12 @@ class QueryProgram:
         unobserved = frozenset(variables).difference(self.evidence.known, self.evidence.likelihoods)
         return self.reporting(marginals=variables, unobserved=unobserved)
 
-    def covering(self, variables: Scope) -> QueryProgram:
+    def covering(self, *scopes: Iterable[int]) -> QueryProgram:
         """With these marginals among others: by the resident solver, if that has them and takes the evidence."""
         resident, evidence = self.compiled.resident, self.evidence
+        if self.resident:
+            return self.by(resident)
+        variables = union(*scopes)
         needed = {*variables, *evidence.known, *evidence.likelihoods}
         if self.plain and resident.request.indicators and resident.places.keys() >= needed:
             return self.by(resident)

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ddcompile.errors import DataError
 from ddcompile.inference.batch import score_each
 from ddcompile.inference.row_groups import LINES, RowGroups
 from ddcompile.inference.rows import Rows, Scores
-from ddcompile.model.binding import overflow_message
 from ddcompile.model.network import Network
 from ddcompile.progress import progress
 
@@ -54,8 +52,7 @@ def score_reals(
                 else:
                     lines[0, span] = block.values[name]
             advance(block.size)
-    for row in np.flatnonzero(impossible := log_evidence == -np.inf)[:1].tolist():
-        if message := overflow_message(rows.findings(network, row)):
-            raise DataError(message, int(rows.numbered[row]))
+    if (impossible := log_evidence == -np.inf).any():
+        rows.take(np.flatnonzero(impossible)).check_overflow()
     answers[..., impossible] = np.nan
     return Scores(log_evidence, answers.reshape(-1, rows.size))

@@ -24,6 +24,7 @@ from ddcompile.engine.program import DERIVATIVES, DOWNWARD
 from ddcompile.errors import ModelError, TooLargeError
 from ddcompile.inference.arguments import budget
 from ddcompile.inference.compiled import lower_uncoupled
+from ddcompile.inference.refusals import as_declared
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.network import Network
 from ddcompile.progress import progress
@@ -125,7 +126,7 @@ class Relaxed:
         if most < 2:
             found = self._cut(graph, deletions(graph, 1), graph.memory)
         if isinstance(found, TooLargeError):
-            raise found
+            raise as_declared(found, network)
         self.solver = found
 
     def __reduce__(self) -> tuple[Any, ...]:

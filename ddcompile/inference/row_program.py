@@ -20,6 +20,7 @@ from ddcompile.compiler.solver import Solver
 from ddcompile.engine.lanes import WIDTH
 from ddcompile.engine.program import DOWNWARD, LOG_RESULTS
 from ddcompile.inference.compiled import lower_for_all_evidence
+from ddcompile.inference.refusals import blaming_declared
 from ddcompile.inference.row_groups import RowGroups
 from ddcompile.inference.row_tables import RowTables
 from ddcompile.inference.rows import Rows
@@ -85,11 +86,9 @@ class RowProgram:
         self.network = network = pruned(network, relevant)
         self.tables = RowTables(network, draws, self.complete)
         self.groups = groups = RowGroups(network, draws, rows, [names[0] for names in scopes], cache.memory)
-        self.lowered, graph = cache.get(
-            ("rows", frozenset(relevant), self.complete, groups.seen if groups.joined else None),
-            lambda: self._lowered(cache),
-            lambda made: made[1].reserved,
-        )
+        key = "rows", frozenset(relevant), self.complete, groups.seen if groups.joined else None
+        with blaming_declared(network):
+            self.lowered, graph = cache.get(key, lambda: self._lowered(cache), lambda made: made[1].reserved)
         self.inputs = [
             table
             for table in reading_measurements(network)
@@ -106,7 +105,10 @@ class RowProgram:
             indexing="strided" if draws else "best",
         )
         self.likelihoods = {numbers[name]: likelihood for name, likelihood in rows.likelihoods.items()}
-        self.solver = cache.get((graph, request), lambda: Solver(graph, request, order, patient=not draws))
+        with blaming_declared(network):
+            self.solver = cache.get(
+                (graph, request), lambda: Solver(graph, request, order, patient=not draws)
+            )
         self.log_partition = (
             cache.get("ln Z", lambda: log_partition_of(graph)) if network.undirected_scopes else 0.0
         )
@@ -164,22 +166,22 @@ class RowProgram:
         # Instantiating a plan for one row lays out an index for every draw, which costs more than the lanes do.
         runner = solver.whole if self.draws and solver.whole.lanes(rows.size) > 1 else solver
         log_weight, results, _ = runner.rows(states, weights, DOWNWARD, device=device)
-        lost = np.zeros(rows.size, bool)
+        underflowed = np.zeros(rows.size, bool)
         if logs.min(initial=0) < LEAST_LOG:
-            lost |= ((logs < LEAST_LOG) & (logs > -np.inf)).any(axis=0)
+            underflowed |= ((logs < LEAST_LOG) & (logs > -np.inf)).any(axis=0)
         if self.draws and self.apart:
-            lost |= results[: len(self.draws)].min(axis=0) < math.exp(LEAST_LOG / 2)
+            underflowed |= results[: len(self.draws)].min(axis=0) < math.exp(LEAST_LOG / 2)
             self._take_apart(log_weight + log_scale, results, False)
-        if lost.any():
-            log_weights = logarithm(weights.compress(lost, axis=1) if len(logs) else weights)
-            log_weights[len(weights) - len(logs) :] = logs[:, lost] if len(logs) else 0
+        if underflowed.any():
+            log_weights = logarithm(weights.compress(underflowed, axis=1) if len(logs) else weights)
+            log_weights[len(weights) - len(logs) :] = logs[:, underflowed] if len(logs) else 0
             task = DOWNWARD | LOG_RESULTS * self.apart
-            log_weight[lost], again, _ = solver.whole.log_rows(
-                states.compress(lost, 1), log_weights, task, device
+            log_weight[underflowed], again, _ = solver.whole.log_rows(
+                states.compress(underflowed, 1), log_weights, task, device
             )
             if self.apart:
-                self._take_apart((log_weight + log_scale)[lost], again, True)
-            results[:, lost] = again
+                self._take_apart((log_weight + log_scale)[underflowed], again, True)
+            results[:, underflowed] = again
         return log_weight + log_scale, results
 
     def _take_apart(self, log_evidence: np.ndarray, results: np.ndarray, logarithms: bool) -> None:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ddcompile.errors import DataError
+from ddcompile.model.binding import overflow_message
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.network import Network
 from ddcompile.model.readonly import ReadOnlyDict
@@ -80,6 +82,13 @@ class Rows(NamedTuple):
         for needed in network.requirements.get(name, ()):
             found &= self.column(needed) >= 0
         return found
+
+    def check_overflow(self) -> None:
+        """For rows that got no weight: blame a measurement that is too large for floats, if there is one."""
+        for name, column in self.values.items():
+            row = int(np.nan_to_num(np.abs(column)).argmax())
+            if message := overflow_message({name: column.item(row)}):
+                raise DataError(message, int(self.numbered[row]))
 
     def findings(self, network: Network, row: int) -> dict[str, Any]:
         """One row as a user would write it."""

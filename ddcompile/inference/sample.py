@@ -10,7 +10,7 @@ import numpy as np
 from ddcompile.errors import EvidenceError, TooLargeError
 from ddcompile.inference.arguments import Seed, generator
 from ddcompile.inference.conditioned import Conditioned
-from ddcompile.inference.partial import Gates
+from ddcompile.inference.gates import Gates
 from ddcompile.model.network import Network
 from ddcompile.model.variables import Variable
 

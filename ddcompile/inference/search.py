@@ -13,7 +13,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ddcompile.compiler.factors import FactorGraph
-from ddcompile.compiler.plan import Plan
 from ddcompile.compiler.solver import Solver, cost, planned
 from ddcompile.engine.lanes import WIDTH
 from ddcompile.inference.program import QueryProgram
@@ -81,7 +80,7 @@ def branch_and_bound(
 
 def _tightened(loose: Solver) -> Solver | None:
     """Postpone the maxima in groups, as large as is cheap: only sums after a group's maximum loosen the bound."""
-    if not isinstance(loose.plan, Plan):
+    if not loose.eliminates:
         return None
     graph, best = loose.graph, None
     maximised = {graph.names[variable] for variable in loose.request.maximised - loose.request.observed}

@@ -9,7 +9,7 @@ import numpy as np
 from ddcompile.engine.program import DOWNWARD
 from ddcompile.inference.compiled import Compiled, parameters_only
 from ddcompile.inference.conditioned import Conditioned
-from ddcompile.inference.parameters import estimates
+from ddcompile.inference.parameters import estimates, means_of
 from ddcompile.inference.sensitivity import SensitivityFunctions, at_means, curves
 from ddcompile.lowering.draws import Draws
 from ddcompile.lowering.query import Query
@@ -34,19 +34,15 @@ def _means(compiled: Compiled) -> Draws:
                 point.values[key][:] = drawn.mean(axis=0)
         return point
     alone = Compiled(parameters_only(compiled.network), (), compiled.memory, compiled.data)
-    found, values = estimates(Conditioned(alone, Evidence(alone.network))), list[float]()
+    found, values = estimates(Conditioned(alone, Evidence(alone.network))), []
     for parameter in parameters.values():
-        for label in parameter.components:
-            if label is None:
-                values.append(1 - values[-1])
-            elif parameter.domain:
-                values.append(parameter.values[found[label].probabilities.argmax()])
-            else:
-                centre = found[label].mean if np.isfinite(found[label].mean) else found[label].median
-                # A mean of zero comes out as noise, which is no scale for a step.
-                vanishes = not parameter.simplex and abs(centre) < STEP * found[label].std < np.inf
-                values.append(0.0 if vanishes and found[label].points[0] < 0 else centre)
-    return Draws(parameters.views(np.array([values])))
+        values.append(means := means_of(parameter, found))
+        if not (parameter.simplex or parameter.domain):
+            # A mean of zero comes out as noise, which is no scale for a step.
+            estimate = found[parameter.name]
+            if abs(means[0]) < STEP * estimate.std < np.inf and estimate.points[0] < 0:
+                means[0] = 0
+    return Draws(parameters.views(np.concatenate([[], *values])[None]))
 
 
 def parameter_curves(conditioned: Conditioned, test: Expression) -> Iterator[SensitivityFunctions]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ddcompile.errors import TooLargeError
 from ddcompile.inference.expected_log import ExpectedLog, TableMarginals, difference
+from ddcompile.inference.refusals import as_declared
 from ddcompile.information.distribution import JointDistribution, carried
 from ddcompile.information.matching import AlignedGraph, match
 from ddcompile.lowering.noisy_or import link_names
@@ -95,7 +96,7 @@ def divergence(p: JointDistribution, q: JointDistribution) -> float:
         gap = comparison.gap.under(p.program, p.findings(p.evidence.likelihoods), comparison.demanded(p, q))
         return max(difference(gap + q.log_total, p.log_total), 0.0) + 0.0
     except TooLargeError as error:
-        raise error.reworded(
+        raise as_declared(error, p.network).reworded(
             f"this KL divergence is too wide to compute, since {error.message}",
             advice="Compare posteriors with more evidence or a larger compile(memory=...), or compare some marginals.",
         ) from None

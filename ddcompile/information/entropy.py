@@ -95,7 +95,7 @@ def _by_rows(
     compiled = conditioned.compiled
     try:
         program = conditioned.program(Query((targets, *zip(asked))))
-        whole = program.plain and not compiled.partial
+        whole = program.resident
         program = program.by(compiled.resident) if whole else program.reporting(targets, marginals=asked)
     except TooLargeError:
         return None

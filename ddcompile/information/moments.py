@@ -18,6 +18,7 @@ from ddcompile.errors import ModelError
 from ddcompile.inference.entropy import entropy
 from ddcompile.inference.expected_log import TableMarginals
 from ddcompile.inference.program import SPECK
+from ddcompile.inference.refusals import blaming_declared
 from ddcompile.information.distribution import JointDistribution
 from ddcompile.information.divergence import divergence
 from ddcompile.information.matching import AlignedGraph
@@ -89,7 +90,8 @@ def matched(p: JointDistribution, structure: Structure) -> Match:
 
 def m_projection(p: JointDistribution, onto: Network | None) -> Projected:
     structure = Structure.of(p.network, onto)
-    tables, weights, cross_entropy, converged = matched(p, structure)
+    with blaming_declared(p.network):
+        tables, weights, cross_entropy, converged = matched(p, structure)
     kl = unless_too_large(lambda: max(cross_entropy - entropy(p.conditioned), 0.0))
     return Projected(structure.member(tables, weights), kl, converged)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from ddcompile.errors import ModelError, TooLargeError
 from ddcompile.inference.flat_tables import FlatTables
+from ddcompile.inference.refusals import blaming_declared
 from ddcompile.information.ascent import Ascent
 from ddcompile.information.distribution import JointDistribution, carried
 from ddcompile.information.divergence import divergence
@@ -33,7 +34,11 @@ Start = tuple[Sequence[np.ndarray], Sequence[float]]
 
 
 def i_projection(p: JointDistribution, onto: Network | None) -> Projected:
-    structure = Structure.of(p.network, onto)
+    with blaming_declared(p.network):
+        return _best_end(p, Structure.of(p.network, onto))
+
+
+def _best_end(p: JointDistribution, structure: Structure) -> Projected:
     try:
         compiled = p.program is not None
     except TooLargeError:

@@ -101,6 +101,30 @@ def test_each_advice_on_a_wide_network(strength):
 
 
 @pytest.mark.slow
+def test_a_noisy_or_is_blamed_for_its_links():
+    causes = ", ".join(f"C[{i}]" for i in range(1, 41))
+    strengths = ", ".join(["0.5"] * 40)
+    model = ddc.parse(
+        f"""for i in 1..40 {{ variable C[i] in {{no, yes}}; C[i] ~ [0.9, 0.1] }}
+        for j in 1..40 {{ variable E[j] in {{no, yes}}; E[j] | {causes} ~ noisy_or({strengths}) }}"""
+    )
+    assert any(name.startswith("E") for name in refusal(model, lambda: model.compile(memory=2**22)).variables)
+
+
+@pytest.mark.parametrize("ask", ["compile", "expectation"])
+def test_a_table_over_auxiliary_variables_blames_declared_ones(ask):
+    text = "for i in 1..4 { variable D[i] in 1..3000; D[i] ~ uniform }"
+    product = "(D[1] + D[2]) * (D[3] + D[4])"
+    if ask == "compile":
+        model = ddc.parse(f"{text}; Big = {product} > 5000")
+        assert "Big" in refusal(model, lambda: model.compile(memory=2**24)).variables
+    else:
+        posterior = ddc.parse(text).compile(memory=2**24).given()
+        with pytest.raises(ddc.TooLargeError) as caught:
+            posterior.expectation(product)
+        assert "#" not in str(caught.value)
+
+
 def test_the_advice_on_a_grid_that_cannot_be_afforded():
     model = ddc.parse("""
         parameter a, b, c, d, e, f ~ beta(1, 1); constraint a * b * c > d * e * f

@@ -16,7 +16,7 @@ from render.test_ace import evaluate
 import ddcompile as ddc
 from ddcompile.compiler.logic import bdd, choice, levels, resident, search
 from ddcompile.compiler.logic.solver import DiagramSolver
-from ddcompile.inference import partial
+from ddcompile.inference import on_demand
 from ddcompile.inference.program import QueryProgram
 
 KINDS = ("gates", "noisy", "clauses", "free", "tied")
@@ -78,7 +78,7 @@ def force(monkeypatch, spy):
         monkeypatch.setattr(choice, "FEW_VARIABLES", 0)
         monkeypatch.setattr(choice, "MOSTLY", 0.0)
         monkeypatch.setattr(resident, "WORTH_COMPLETING", -1)
-        for module in (choice, partial):
+        for module in (choice, on_demand):
             monkeypatch.setattr(module, "estimate", lambda *_: math.inf)
         for name, module in {"bdd": bdd, "search": search}.items():
             if name != method:
@@ -132,7 +132,7 @@ def test_every_question_agrees_with_enumeration(seed, kind, method, force, monke
     calls = force(method)
     if seed % 2:
         monkeypatch.setattr(search, "FEW_BITS", 0)
-        monkeypatch.setattr(partial, "GROUP_WORK", 0)
+        monkeypatch.setattr(on_demand, "GROUP_WORK", 0)
     weights = prior * toy.likelihood(evidence)
     joint = weights / weights.sum()
     circuit = model.compile(observed=[name for name in evidence if seed % 4 == 2])
@@ -411,7 +411,7 @@ def test_reasons_on_a_diagram_are_those_on_a_plan(force, method, seed):
 def test_tied_marginals_that_do_not_fit_together_go_in_groups(method, force, monkeypatch):
     toy, evidence, prior, model = problem("tied", 1)
     force(method)
-    monkeypatch.setattr(partial, "FEW_VARIABLES", 0)
+    monkeypatch.setattr(on_demand, "FEW_VARIABLES", 0)
     sizes, reporting_only = [], QueryProgram.reporting_only
 
     def limited(program, variables):

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from ddcompile.compiler.factors import FactorGraph, TableFactor
 from ddcompile.compiler.logic import choice
 from ddcompile.compiler.logic.gates import inputs_first, recovered
-from ddcompile.compiler.plan import Plan
 from ddcompile.compiler.request import Request
 from ddcompile.compiler.solver import Solver, cost, planned
 from ddcompile.errors import TooLargeError
@@ -32,7 +31,7 @@ def first_solver(
     elif choice.mostly_logical(graph) and choice.estimate(graph, request) > choice.WORTH_SIMPLIFYING:
         partial = _partial(graph, request)
         found = choice.cheapest(graph, partial, hint, search_effort, patient)
-        if partial != request and isinstance(found, Solver) and isinstance(found.plan, Plan):
+        if partial != request and isinstance(found, Solver) and found.eliminates:
             complete = planned(graph, request, found.plan.names, 0.0)
             found = complete if cost(complete) <= WORTH_COMPLETING * cost(found) else found
     else:
@@ -40,7 +39,7 @@ def first_solver(
         refused = isinstance(found, TooLargeError) and choice.logical(graph, choice.PARTLY)
         if refused and (partial := _partial(graph, request)) != request:
             found = choice.by_diagram(graph, partial, math.inf, choice.PARTLY_EFFORT) or found
-        if isinstance(found, Solver) and not isinstance(found.plan, Plan):
+        if isinstance(found, Solver) and not found.eliminates:
             choice.prefer_diagrams(graph)
     if patient and isinstance(found, TooLargeError) and _propagates(graph, request.observed):
         return Solver(FactorGraph(graph.memory), Request())

@@ -49,6 +49,7 @@ class DiagramSolver(Solver):
     """It serves once `compile` has succeeded."""
 
     plan: DiagramPlan  # type: ignore[assignment]
+    eliminates = False
     instantiable = False
 
     def __init__(self, graph: FactorGraph, request: Request) -> None:

@@ -1,4 +1,4 @@
-"""Questions for a circuit whose resident solver is partial. What that lacks gets programs for the evidence at hand."""
+"""Marginals that the resident solver cannot give, in a coupled or a partial circuit, from programs for one evidence."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ import numpy as np
 
 from ddcompile.compiler.factors import Scope
 from ddcompile.compiler.logic.choice import FACTOR_WORK, FEW_VARIABLES, estimate, mostly_logical, simplified
-from ddcompile.compiler.logic.gates import gates_of, inputs_first, recovered
 from ddcompile.compiler.logic.resident import roots_of
 from ddcompile.compiler.solver import cost
 from ddcompile.errors import TooLargeError
 from ddcompile.inference.compiled import Compiled
 from ddcompile.inference.program import QueryProgram
+from ddcompile.lowering.query import Query
+from ddcompile.model.evidence import Evidence
 from ddcompile.progress import progress
 
 # In a plan's multiply-adds.
@@ -23,29 +24,39 @@ GROUP_WORK = 5e7  # the passes of one program for several gates, which then take
 PARTS = 8  # into which a group that is too wide is split; more find a hopeless variable sooner
 
 
-class Gates:
-    """The network's variables as functions of the `free` ones, which are no gates."""
+def marginals_on_demand(compiled: Compiled, evidence: Evidence) -> CoupledMarginals | PartialMarginals:
+    """It has the evidence's `log_weight`, and gives the marginals `of` any variables."""
+    return (CoupledMarginals if compiled.coupled else PartialMarginals)(compiled.program(Query(), evidence))
+
+
+class CoupledMarginals:
+    """The parameters are summed out afresh for each set of variables, since that decides what is pruned."""
 
     def __init__(self, program: QueryProgram) -> None:
-        graph, self._variables = program.lowered.graph, program.compiled.everything
-        self._gates = gates_of(recovered(graph))
-        self._order = inputs_first(
-            {child: gate.parents for child, gate in self._gates.items()}, self._variables
-        )
-        self.free = tuple(sorted(variable for variable in self._order if variable not in self._gates))
+        self._compiled = program.compiled
+        self._evidence = program.evidence
+        self.log_weight = program.log_weight()
 
-    def completed(self, free_states: np.ndarray) -> np.ndarray:
-        """The states of all the variables from those of the free ones. Both have axes (variable, row)."""
-        states = dict(zip(self.free, free_states, strict=True))
-        for variable in self._order:
-            if gate := self._gates.get(variable):
-                found = gate.positions[tuple(states[parent] for parent in gate.parents)]
-                states[variable] = found.astype(np.min_scalar_type(-1 - gate.positions.max()))
-        return np.array([states[variable] for variable in self._variables], np.int32)
+    def of(self, variables: Sequence[int]) -> list[np.ndarray]:
+        """Together if that fits, or else in groups."""
+        evidence = self._evidence
+        unknown = tuple(variable for variable in variables if evidence.states[variable, 0] < 0)
+        try:
+            found = dict(zip(unknown, self._reporting(unknown).marginals(), strict=True))
+        except TooLargeError:
+            if len(unknown) < 2:
+                raise
+            groups = _coupled_groups(self._compiled.program(Query(), evidence), unknown)
+            found = _in_groups(self._reporting, groups)
+        return [found[v] if v in found else evidence.indicator(v) for v in variables]
+
+    def _reporting(self, variables: Scope) -> QueryProgram:
+        query = Query(tuple((variable,) for variable in variables))
+        return self._compiled.program(query, self._evidence).reporting_only(variables)
 
 
 class PartialMarginals:
-    """The weight of one evidence, and its marginals, each worked out once."""
+    """The resident solver serves where it can, and other gates are compiled with the evidence propagated."""
 
     def __init__(self, program: QueryProgram) -> None:
         compiled, evidence = program.compiled, program.evidence
@@ -69,7 +80,7 @@ class PartialMarginals:
             self._read(program.by(program.compiled.solver))
         elif missing:
             groups = _cut(missing, self._group_size(missing))
-            found.update(marginals_in_groups(program.reporting_only, groups))
+            found.update(_in_groups(program.reporting_only, groups))
         return [found[variable] for variable in variables]
 
     def _complete_is_cheaper(self, questions: int) -> bool:
@@ -94,7 +105,7 @@ class PartialMarginals:
             self._found.setdefault(variable, marginal)
 
 
-def coupled_groups(program: QueryProgram, variables: Scope) -> list[Scope]:
+def _coupled_groups(program: QueryProgram, variables: Scope) -> list[Scope]:
     """Variables whose marginals do not fit in one program, in groups that may. `program` is for the evidence alone.
 
     A variable that nobody asks about costs the ties nothing. But one diagram serves all the roots, or several gates.
@@ -108,9 +119,7 @@ def coupled_groups(program: QueryProgram, variables: Scope) -> list[Scope]:
     return [group for group in (*_cut(gates, size), tuple(sorted(roots))) if group]
 
 
-def marginals_in_groups(
-    reporting: Callable[[Scope], QueryProgram], groups: Sequence[Scope]
-) -> dict[int, np.ndarray]:
+def _in_groups(reporting: Callable[[Scope], QueryProgram], groups: Sequence[Scope]) -> dict[int, np.ndarray]:
     """A program for each group if that fits, or else for its parts. A variable that is too wide alone ends the job."""
     found: dict[int, np.ndarray] = {}
     waiting = list(reversed(groups))
