@@ -10,7 +10,6 @@ import functools
 import math
 import threading
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -20,6 +19,7 @@ from ddcompile.engine import threads
 from ddcompile.engine.program import LOGARITHMS, Program
 from ddcompile.engine.workspaces import Leaves
 from ddcompile.errors import Error, TooLargeError
+from ddcompile.progress import Advance
 
 WARP = 32
 MOST_STREAMS = 12
@@ -83,7 +83,7 @@ def sweep(
     arrays: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     key: int,
     task: int,
-    advance: Callable[[float], None] | None,
+    advance: Advance | None,
 ) -> None:
     """As `cpu.run` over all rows of (evidence_states, weights, results, picks)."""
     cuda, kernel = require_cuda()
@@ -149,9 +149,10 @@ def _blocking(program: Program, leaves: Leaves, lines: int, count: int) -> tuple
 
 
 def _resident(program: Program, leaves: Leaves, logarithms: int) -> tuple[Any, ...]:
-    """The program and its constants on the device, copied once."""
-    cuda, key = require_cuda()[0], (id(program.steps), logarithms)
-    if key not in leaves.resident:
+    """The program and its constants on the device. Only the latest stays, since each slice has a new program."""
+    steps, copies = leaves.resident.get(logarithms, (None, ()))
+    if steps is not program.steps:
         arrays = (*program[:5], leaves.logarithms if logarithms else leaves.linear)
-        leaves.resident[key] = program.steps, tuple(map(cuda.to_device, arrays))
-    return leaves.resident[key][1]
+        copies = tuple(map(require_cuda()[0].to_device, arrays))
+        leaves.resident[logarithms] = program.steps, copies
+    return copies

@@ -54,7 +54,7 @@ class Leaves:
         self.tensors = tensors
         self.tasks = tasks
         self.idle: dict[int, list[Workspace]] = defaultdict(list)  # by width + LOGARITHMS
-        self.resident: dict[tuple[int, int], Any] = {}  # copies on a GPU
+        self.resident: dict[int, Any] = {}  # copies on a GPU, by LOGARITHMS
 
     @cached_property
     def logarithms(self) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Every way of indexing, instantiating, sharing out and scaling a circuit gives the answers of enumeration."""
 
+import gc
 import os
+import weakref
 
 import numpy as np
 import pytest
@@ -107,6 +109,20 @@ def test_inputs_per_row_and_their_derivatives(seed, device):
         assert np.exp(outcome.log_weight[row]) == pytest.approx(total)
         if total:
             assert outcome.marginals[:, row] == pytest.approx(slopes / total)
+
+
+def test_programs_that_share_their_leaves_do_not_pile_up(device):
+    graph, joint, codes = random_graph(0)
+    solver, programs = solver_for(graph), []
+    for row in range(3):
+        one = codes[:, row : row + 1].copy()
+        instance = solver.strided(instantiation.in_same_order(solver.plan, solver.states(one)))
+        outcome = instance.rows(one, NO_WEIGHTS, DOWNWARD, device=device)
+        check_sums(joint, one[:, 0], outcome.log_weight[0], outcome.marginals[:, 0])
+        programs.append(weakref.ref(instance.program.steps))
+    del instance
+    gc.collect()
+    assert sum(program() is not None for program in programs) <= 1
 
 
 @pytest.mark.parametrize("way", ["instantiated", "replanned", "team", "logarithms"])
