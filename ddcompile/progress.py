@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 
 DELAY = 1.0  # seconds
 
+Advance = Callable[[float], None]  # It takes the amount of work just finished.
+
 
 @contextlib.contextmanager
-def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    """Give a function that takes the amount of work just finished. `total` is None when unknown."""
+def progress(description: str, total: float | None) -> Iterator[Advance]:
+    """`total` is None when unknown."""
     due = time.monotonic() + DELAY
     done = 0.0
     bar = None

@@ -20,9 +20,7 @@ from ddcompile.compiler.tree import KEPT, LENGTH
 from ddcompile.engine.program import DERIVATIVES, DOWNWARD, LOG_RESULTS, MAXIMISE, RANDOM, TRACE, UPWARD
 from ddcompile.engine.runner import TEAM_WORK, Outcome, Runner
 from ddcompile.errors import TooLargeError
-from ddcompile.progress import progress
-
-Advance = Callable[[float], None]
+from ddcompile.progress import Advance, progress
 
 LEAST_GROWTH = 0.01  # in ln of the work, so that the saving decides among variables that cost nothing
 

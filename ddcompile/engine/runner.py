@@ -31,6 +31,7 @@ from ddcompile.engine.program import (
 from ddcompile.engine.workspaces import MOST_IDLE_NODES, Leaves
 from ddcompile.errors import Error
 from ddcompile.numerics import logarithm
+from ddcompile.progress import Advance
 
 NO_WEIGHTS = np.zeros((0, 1))
 NO_PICKS = np.zeros((0, 1), np.int32)
@@ -176,7 +177,7 @@ class Runner:
         weights: np.ndarray,
         task: int,
         key: int = 0,
-        advance: Callable[[float], None] | None = None,
+        advance: Advance | None = None,
         device: str = "cpu",
     ) -> Outcome:
         """Many rows. `advance` is told how many have just been done. An impossible row's picks are -1."""
@@ -222,7 +223,7 @@ class Runner:
         weights: np.ndarray,
         task: int,
         key: int,
-        advance: Callable[[float], None] | None,
+        advance: Advance | None,
         device: str,
     ) -> tuple[np.ndarray, np.ndarray]:
         program, count, logarithms = self.program, evidence_states.shape[1], task & LOGARITHMS

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import TooLargeError, listing
 from ddcompile.learning.diagnostics import diagnose, spread_errors
 from ddcompile.learning.result import Effort, Result
+from ddcompile.progress import Advance
 
 DISAGREEING = 1.3  # an R-hat that suggests separate modes
 
@@ -40,8 +40,6 @@ GROWTH = 1.3  # in sweeps from look to look, which bounds the waste and the numb
 SUSPECTS = 16  # components that failed each test worst, and are tried first at the next look
 LEAST_LIMIT, MOST_LIMIT = 2000, 100_000  # sweeps, for the most and the least expensive of them
 CHEAP, AFFORDABLE = 1e9, 6e10  # nanoseconds of work: a wait that goes unnoticed, and one that is borne
-
-Advance = Callable[[float], None]
 
 
 class Trace:

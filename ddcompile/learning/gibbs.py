@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from ddcompile.data.estep import EStep
-from ddcompile.learning.convergence import Advance, Diagnostics, Sampler
+from ddcompile.learning.convergence import Diagnostics, Sampler
 from ddcompile.learning.gibbs_chains import GibbsChains
 from ddcompile.learning.griddy_gibbs import GriddyGibbs
 from ddcompile.learning.labels import Labels
 from ddcompile.learning.minor_modes import MINOR, minor_modes
 from ddcompile.learning.rao_blackwell import RaoBlackwellised
 from ddcompile.learning.result import Effort
-from ddcompile.progress import progress
+from ddcompile.progress import Advance, progress
 
 BURN_IN = 0.1  # the share of the recorded sweeps that is dropped
 

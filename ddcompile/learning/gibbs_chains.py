@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ from ddcompile.learning.permutations import Swap
 from ddcompile.learning.rao_blackwell import RaoBlackwellised
 from ddcompile.learning.student_mixture import MOST_CORRELATED
 from ddcompile.parameters.counts import log_rising
+from ddcompile.progress import Advance
 
 WARM_UP = 100  # sweeps from each start
 WATCHED = 30  # the last sweeps of the warm-up, by which a start is weighed and placed
@@ -178,7 +179,7 @@ class GibbsChains:
             self.folds.toward(pivot, np.exp(run / 2), run)
         return self.found
 
-    def search(self, advance: Callable[[float], None]) -> None:
+    def search(self, advance: Advance) -> None:
         """Warm up many starts, drop those in modes of negligible weight, and go on with the most unlike.
 
         No start serves two chains, so chains that agree have come to agree. Every other mode of some weight has a
@@ -202,7 +203,7 @@ class GibbsChains:
         self.logs = np.array([start.run[-1] for start in chosen])
         self.spacings = np.array([start.spacings for start in chosen])
 
-    def _warm_up(self, count: int, advance: Callable[[float], None]) -> list[_Start]:
+    def _warm_up(self, count: int, advance: Advance) -> list[_Start]:
         """Sweep from so many scattered points. Gives those that end at possible values."""
         space = self.space
         self.logs = scattered(space, self.estep.statistics.counts, count, self.random)

@@ -14,7 +14,6 @@ import numpy as np
 from ddcompile.engine import threads
 from ddcompile.gradients.tape import WORTH_A_THREAD
 from ddcompile.learning import metric, trajectories
-from ddcompile.learning.convergence import Advance
 from ddcompile.learning.initial_points import initial_points
 from ddcompile.learning.mode_jumping import ModeJumping
 from ddcompile.learning.multistart import APART, MOST_CHAINS, SEARCH_WORK, farthest_first, heaviest_starts
@@ -22,6 +21,7 @@ from ddcompile.learning.noncentring import tune_noncentring
 from ddcompile.learning.reversible_jump import PROBES, reversible_jumps
 from ddcompile.learning.target import Target
 from ddcompile.learning.trajectories import DENSITY, DIVERGED, FEW_STATES, LEAPFROGS, LOG_STEP, Chain, Regime
+from ddcompile.progress import Advance
 
 ACCEPTANCES = 0.8, 0.9, 0.96, 0.99, 0.997  # to tune the step size to: the next after a divergence
 CLIMB = 20  # transitions in a round of the search

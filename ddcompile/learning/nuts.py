@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ddcompile.data.estep import EStep
-from ddcompile.learning.convergence import DISAGREEING, GROWTH, Advance, Diagnostics, Precision, Sampler
+from ddcompile.learning.convergence import DISAGREEING, GROWTH, Diagnostics, Precision, Sampler
 from ddcompile.learning.draws import ChainDraws
 from ddcompile.learning.hamiltonian import Hamiltonian
 from ddcompile.learning.heavy_tails import diverging_orders
@@ -18,7 +18,7 @@ from ddcompile.learning.result import Effort
 from ddcompile.learning.target import Target
 from ddcompile.learning.trajectories import DIVERGED
 from ddcompile.model.priors import prior_draws
-from ddcompile.progress import progress
+from ddcompile.progress import Advance, progress
 
 MARGIN = 1.15  # by which the next look overshoots the draws that seem to be needed
 MOST_GROWTH = 4  # in transitions from look to look

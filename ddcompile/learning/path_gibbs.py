@@ -13,7 +13,7 @@ import numpy as np
 
 from ddcompile.data.space import ParameterSpace
 from ddcompile.learning.baum_welch import BaumWelch, Expectations, suits
-from ddcompile.learning.convergence import Advance, Diagnostics, Sampler
+from ddcompile.learning.convergence import Diagnostics, Sampler
 from ddcompile.learning.draws import ChainDraws
 from ddcompile.learning.em import HEATS, STARTS
 from ddcompile.learning.labels import Labels
@@ -23,7 +23,7 @@ from ddcompile.learning.slices import SliceEStep
 from ddcompile.model.cases import Cases
 from ddcompile.model.expressions import components_of
 from ddcompile.model.priors import prior_arguments
-from ddcompile.progress import progress
+from ddcompile.progress import Advance, progress
 
 FEWEST_STEPS = 20_000  # from which it is quicker than NUTS, which reads every step some ten times for a draw
 WARM_UP = 20  # sweeps from a start that EM has brought near a mode
