@@ -165,10 +165,10 @@ def leaf_node(solver: Solver, leaf: int, entry: int, evidence: Evidence) -> Node
 
 
 def setting(solver: Solver, evidence: Evidence, variable: int, state: int) -> str:
-    """Such as Rain=yes. A variable that lowering added has numbers for states."""
+    """Such as Rain=yes. A variable that lowering added, such as a grid, has only positions, which are no values."""
     domains = evidence.network.domains
-    name = domains[variable][state] if variable < len(domains) else state
-    return f"{solver.graph.names[variable]}={state_name(name)}"
+    name = state_name(domains[variable][state]) if variable < len(domains) else f"(state {state})"
+    return f"{solver.graph.names[variable]}={name}"
 
 
 def table_name(table: TableFactor, members: list[str]) -> tuple[str, list[str], str]:

@@ -227,3 +227,9 @@ def test_a_fit_s_steps_average_over_its_draws():
     count = step_count(circuit, evidence)
     root = read(circuit.render(evidence=evidence, step=count))[0][f"step{count}_entry0"]
     assert float(root.value * root.derivative) == pytest.approx(3 / 4, abs=0.02)
+
+
+def test_a_grid_s_positions_do_not_pass_for_values():
+    model = ddc.parse("parameter p ~ beta(1, 1)\nvariable A in 0..1\nA ~ [1 - p * p, p * p]").compile()
+    sources = "".join(model.render(step=step + 1).source for step in range(step_count(model)))
+    assert "p=(state 0)" in sources and "p=0" not in sources
