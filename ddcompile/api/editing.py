@@ -13,7 +13,7 @@ from ddcompile.errors import ModelError, listing
 from ddcompile.formats.arrays import declared_variable, from_tables
 from ddcompile.formats.frames import as_frame, from_frame
 from ddcompile.language.amending import parse_domain, reread, with_rows
-from ddcompile.language.reader import check_normaliser
+from ddcompile.language.undirected import check_normaliser
 from ddcompile.model.checks import check_table_size, parents_first
 from ddcompile.model.decisions import decision_order, with_no_forgetting
 from ddcompile.model.dependences import parameters_behind

@@ -8,7 +8,6 @@ evaluated on the data's distinct rows, and never on a grid of inputs.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -23,7 +22,7 @@ from ddcompile.model.densities import within_support
 from ddcompile.model.expressions import Number, Value, components_of, evaluate, variables_of
 from ddcompile.model.network import Network
 from ddcompile.model.priors import allowed_draws
-from ddcompile.model.rows import expressions_of, invalid_row_message, is_distribution
+from ddcompile.model.rows import expressions_of, invalid_row_message, is_distribution, uncertain_rows
 from ddcompile.model.statements import Draw, FormulaRow, Named, Row, Table
 from ddcompile.model.templates import Templates
 
@@ -50,15 +49,8 @@ class Contexts:
     @cached_property
     def uncertain(self) -> list[tuple[Row, np.ndarray, dict[str, np.ndarray]]]:
         """Each row that is not plain numbers, its lines, and the measurements that it reads at them."""
-        flat = self.configurations.ravel()
-        order = np.argsort(flat, kind="stable")
-        runs = defaultdict(list)
-        for run in np.split(order, np.flatnonzero(np.diff(flat[order])) + 1):
-            if row := self.table.uncertain.get(flat.item(run[0])):
-                runs[row].append(run)
         rows = []
-        for row, found in runs.items():
-            lines = np.concatenate(found)
+        for row, lines in uncertain_rows(self.table, self.configurations.ravel()):
             read = () if isinstance(row, Draw) else (*variables_of(*expressions_of(row)), self.table.child)
             contexts = self.context_of(lines)
             rows.append(

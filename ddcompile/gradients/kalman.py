@@ -11,6 +11,7 @@ from ddcompile.model.expressions import Number, variables_of
 from ddcompile.model.groups import row_of
 from ddcompile.model.regressions import Regression, Tracer
 from ddcompile.model.templates import Templates
+from ddcompile.numerics import grouped_positions
 
 
 def add_filtered(components: Components, estep: StateSpaceEStep) -> None:
@@ -47,9 +48,8 @@ def _terms(components: Components, estep: StateSpaceEStep, column: NormalColumn,
             zip(window.columns, window.evidence_states.clip(0), strict=True)
         )
         rows = np.broadcast_to(row_of(network, name, states) if name else 0, len(steps))
-        order = np.argsort(rows, kind="stable")
-        for lines in np.split(order, np.flatnonzero(np.diff(rows[order])) + 1) if len(steps) else ():
-            terms = network.normals[name].terms[rows[lines[0]]] if name else ()
+        for row, lines in grouped_positions(rows):
+            terms = network.normals[name].terms[row] if name else ()
             for term, place in enumerate(places):
                 expression = Number(place) if isinstance(place, float) else terms[place]
                 templates: Templates[None] = Templates(estep.space.position)

@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from ddcompile.language import syntax
+from ddcompile.language.functions import keywords, listed_names
 from ddcompile.language.resolver import Resolver
-from ddcompile.language.rows import keywords, listed_names
 from ddcompile.language.source import STATES, LimitError
 from ddcompile.model.bins import bin_states, edge_text
 from ddcompile.model.expressions import round_off

@@ -7,24 +7,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from ddcompile.errors import ModelError, listing
+from ddcompile.errors import ModelError
 from ddcompile.language import syntax
+from ddcompile.language.formula_checks import FormulaChecker
 from ddcompile.language.names import Names, Step, check_resolution
-from ddcompile.language.probing import Prober
+from ddcompile.language.noisy_or import resolve_noisy_or
 from ddcompile.language.resolver import Resolver
-from ddcompile.language.rows import WrittenPrior, keywords
+from ddcompile.language.rows import WrittenPrior
 from ddcompile.language.sharing import Sharing
 from ddcompile.language.source import UNCERTAIN_ENTRIES
 from ddcompile.language.tables import TableDraft, conditional_table
-from ddcompile.model.expressions import Component, Expression, Number, Operation, components_of, variables_of
+from ddcompile.model.expressions import Component, Expression, Number, Operation, components_of
 from ddcompile.model.inline import InlineRows, inline_parameter
-from ddcompile.model.presence import present_state
 from ddcompile.model.rows import expressions_of
 from ddcompile.model.statements import Draw, FormulaRow, Named, NoisyOr, Row, Table
-from ddcompile.model.variables import State, Variable
+from ddcompile.model.variables import Variable
 
 
-class Conditionals:
+class ConditionalBuilder:
     """Builds each variable's conditional; `finish` completes them once every parameter is known."""
 
     def __init__(self, names: Names) -> None:
@@ -43,7 +43,7 @@ class Conditionals:
         parents = [names.variables[parent] for parent in parent_names]
         content = statement.rows[0].content
         if statement.rows[0].keys is None and isinstance(content, syntax.Call) and content.name == "noisy_or":
-            self._noisy.append(_noisy_or(resolver, content, child, parents, at))
+            self._noisy.append(resolve_noisy_or(resolver, content, child, parents, at))
             return self._noisy[-1]
         key = self._sharing.key(statement, resolver.scope, [*parents, child])
         if (draft := self._drafts.get(key)) is None:
@@ -142,19 +142,19 @@ class Conditionals:
                 message = f"no row tells how many components {name} has; give it one pseudo-count for each"
                 raise ModelError(message, parameter.where)
 
-    def finish(self, prober: Prober) -> list[Table]:
+    def finish(self, checker: FormulaChecker) -> list[Table]:
         """Checks every formula, and returns the tables whose rows turn out to be bare parameters."""
         draws: dict[Row, Draw | None] = {}
         for row, at in self._formulas():
             if row not in draws:
                 draws[row] = _as_draw(row, self.names) if isinstance(row, FormulaRow) else None
                 if draws[row] is None:
-                    prober.check_row(row, self.names.source.locate(at), density=row in self._densities)
+                    checker.check_row(row, self.names.source.locate(at), density=row in self._densities)
         checked: set[Expression] = set()
         for noisy in self._noisy:
             for strength in (*noisy.strengths, noisy.leak):
                 if not isinstance(strength, Number) and strength not in checked:
-                    prober.check_probabilities([strength], "a probability of this noisy_or", noisy.where)
+                    checker.check_probabilities([strength], "a probability of this noisy_or", noisy.where)
                     checked.add(strength)
         if not any(draws.values()):
             return []
@@ -174,7 +174,7 @@ class Conditionals:
 def _in_slice(names: Names, family: Sequence[Variable]) -> list[Variable]:
     """The parents and then the child, under the names that they have at every step, such as Weather[t-1]."""
     assert names.loop is not None
-    places = [names.loop.spelt(variable.name) for variable in family]
+    places = [names.loop.parse(variable.name) for variable in family]
     now = places[-1][1] if places[-1] else 0
     return [
         replace(variable, name=place[0].back(now - place[1])) if place else variable
@@ -204,64 +204,3 @@ def _as_draw(row: FormulaRow, names: Names) -> Draw | None:
     parameter = names.parameters[owner]
     whole = len(owners) == 1 and parameter.simplex and sorted(order) == list(range(len(parameter.components)))
     return Draw(owner, tuple(order)) if whole else None
-
-
-def _noisy_or(
-    resolver: Resolver, call: syntax.Call, child: Variable, parents: Sequence[Variable], at: int
-) -> NoisyOr:
-    source = resolver.names.source
-    for variable in (child, *parents):
-        if len(variable.states) != 2:
-            message = (
-                f"noisy_or needs two states, and {variable.name} has {listing(variable.states) or 'none'}"
-            )
-            raise source.error(message, call.at)
-
-    def probability(inner: Resolver, node: syntax.Node) -> Expression:
-        value = inner.expression(node)
-        if mentioned := variables_of(value):
-            raise source.error(
-                f"a probability of noisy_or cannot depend on the variable {mentioned[0]}", node.at
-            )
-        if isinstance(value, Number) and not 0 <= value.value <= 1:
-            raise source.error(f"a probability must be in [0, 1], not {value.value:g}", node.at)
-        return value
-
-    strengths = tuple(probability(inner, node) for inner, node in resolver.items(call.arguments))
-    if len(strengths) != len(parents):
-        message = f"noisy_or needs one strength for each parent: {len(parents)}, not {len(strengths)}"
-        raise source.error(message, call.at)
-    given = keywords(resolver, call, ("leak", "present"))
-    leak = probability(resolver, given["leak"]) if "leak" in given else Number(0.0)
-    present = _present_states(resolver, given.get("present"), [child, *parents])
-    names = tuple(parent.name for parent in parents)
-    return NoisyOr(child.name, names, strengths, leak, present, source.locate(at))
-
-
-def _present_states(
-    resolver: Resolver, node: syntax.Node | None, family: Sequence[Variable]
-) -> tuple[int, ...]:
-    """`node` is one state, for every variable that has it, or a list of one for the child and each parent."""
-    if node is None:
-        return tuple(map(present_state, family))
-
-    def state(item: syntax.Node) -> State:
-        if isinstance(item, syntax.Reference) and not item.indices:
-            return resolver.scope.get(item.name, item.name) if not item.quoted else item.name
-        return resolver.constant(item, "a state")
-
-    source = resolver.names.source
-    if not isinstance(node, syntax.Vector | syntax.Numbers):
-        found = [variable.matcher.find(state(node)) for variable in family]
-        if found.count(None) == len(found):
-            raise source.error(f"no variable of this noisy_or has the state {state(node)!r}", node.at)
-        return tuple(present_state(v) if at is None else at for v, at in zip(family, found, strict=True))
-    listed = list(map(state, node.items) if isinstance(node, syntax.Vector) else map(float, node.printed()))
-    if len(listed) != len(family):
-        message = (
-            f"present= lists a state for the child and for each parent: {len(family)}, not {len(listed)}"
-        )
-        raise source.error(message, node.at)
-    return tuple(
-        resolver.state(variable, item, node.at) for variable, item in zip(family, listed, strict=True)
-    )

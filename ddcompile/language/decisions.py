@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,16 +20,14 @@ from ddcompile.model.loop import OpenLoop
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Decision, Utility
 
-Listed = Callable[[Resolver, Sequence[syntax.Reference]], tuple[str, ...]]
 
-
-def with_decisions(network: Network, statements: Sequence[Scoped], names: Names, listed: Listed) -> Network:
-    """So far the decisions are plain inputs. `listed` gives the variables that some references name."""
+def with_decisions(network: Network, statements: Sequence[Scoped], names: Names) -> Network:
+    """So far the decisions are plain inputs."""
     decisions, utilities = {}, []
     for statement, scope in statements:
         if isinstance(statement, syntax.Declaration) and statement.known is not None:
             resolver = Resolver(names, scope)
-            known = listed(resolver, statement.known)
+            known = resolver.distinct_variables(statement.known)
             for reference in statement.names:
                 name = resolver.key(reference)
                 if network.variables[name].measured:
@@ -38,7 +36,7 @@ def with_decisions(network: Network, statements: Sequence[Scoped], names: Names,
                 decisions[name] = Decision(name, names.source.locate(reference.at), known)
         elif isinstance(statement, syntax.Utility):
             resolver = Resolver(names, scope)
-            utilities.append(_utility(resolver, statement, listed(resolver, statement.scope)))
+            utilities.append(_utility(resolver, statement, resolver.distinct_variables(statement.scope)))
     if not decisions and not utilities:
         return network
     if names.loop:

@@ -1,8 +1,9 @@
-"""Calls that give a value, and the forms that give a list of values."""
+"""Calls: their arguments, the functions that give a value, and the forms that give a list of values."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ddcompile.errors import listing, suggestion
@@ -75,3 +76,34 @@ def resolve_list(resolver: Resolver, node: syntax.Node) -> list[Expression]:
     # Every entry holds every score.
     resolver.names.source.spend(TERMS, len(scores) * sum(1 for score in scores for _ in walk(score)), node.at)
     return softmax(scores, resolver.names.source.locate(node.at))
+
+
+def keywords(resolver: Resolver, call: syntax.Call, allowed: Sequence[str]) -> Mapping[str, syntax.Node]:
+    """A call's named arguments."""
+    found: dict[str, syntax.Node] = {}
+    for keyword in call.keywords:
+        if keyword.name in found:
+            raise resolver.names.source.error(f"{keyword.name} is given twice", keyword.at)
+        if keyword.name not in allowed:
+            hint = f"; it takes {listing(allowed)}" if allowed else ""
+            raise resolver.names.source.error(
+                f"{call.name} has no argument {keyword.name!r}{hint}", keyword.at
+            )
+        found[keyword.name] = keyword.value
+    return found
+
+
+def listed_names(resolver: Resolver, node: syntax.Node) -> tuple[str, ...]:
+    """Those of an argument such as `names=[low, high]`, or none if it is anything else."""
+    items = node.items if isinstance(node, syntax.Vector) else ()
+    names = tuple(resolver.key(item) for item in items if isinstance(item, syntax.Reference))
+    return names if len(names) == len(items) else ()
+
+
+def bind(resolver: Resolver, call: syntax.Call, arguments: Sequence[str]) -> list[syntax.Node]:
+    """A call's arguments in order, whether given by position or by name."""
+    named = keywords(resolver, call, arguments)
+    rest = arguments[len(call.arguments) :]
+    if len(call.arguments) > len(arguments) or set(named) != set(rest):
+        raise resolver.names.source.error(f"expected {call.name}({', '.join(arguments)})", call.at)
+    return [*call.arguments, *(named[name] for name in rest)]

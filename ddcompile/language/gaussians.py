@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ddcompile.language import syntax
+from ddcompile.language.functions import bind
 from ddcompile.language.loops import Scoped
 from ddcompile.language.names import Names
 from ddcompile.language.resolver import Resolver
-from ddcompile.language.rows import bind
 from ddcompile.model.expressions import variables_of
 from ddcompile.model.linear import linear_form
 from ddcompile.model.statements import LinearGaussian

@@ -1,4 +1,4 @@
-"""The lets that name a formula, a list or a row. Each use stands for what was written."""
+"""The lets that name a formula, a list or a row. They are macros: each use expands to what was written."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ddcompile.errors import listing
 from ddcompile.families.named import ARGUMENTS
 from ddcompile.language import syntax
 from ddcompile.language.functions import is_list, resolve_list
-from ddcompile.language.names import Names, Undecided, as_written, numbered_components
+from ddcompile.language.names import Names, NeedsStates, as_written, numbered_components
 from ddcompile.language.source import MAX_NESTING, TERMS
 from ddcompile.model.expressions import (
     Component,
@@ -116,7 +116,7 @@ def resolve_all(resolver: Resolver) -> None:
     """Fills in the formulas, but for those that wait for a definition."""
     names = resolver.names
     for name, macro in names.macros.items():
-        with contextlib.suppress(Undecided):
+        with contextlib.suppress(NeedsStates):
             if is_list(macro.node):
                 if f"{name}[1]" not in names.formulas:
                     for key, found in _entries(resolver, name, macro.at).items():

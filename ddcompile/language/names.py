@@ -27,7 +27,7 @@ class Step(int):
     """The value of an open loop's variable."""
 
 
-class Undecided(Exception):
+class NeedsStates(Exception):
     """Resolving needs more about a variable: a parent's state, or the states of a later definition."""
 
     def __init__(self, variable: str, at: int) -> None:
@@ -35,16 +35,16 @@ class Undecided(Exception):
         self.at = at
 
 
-class Unpicked(ModelError):
-    """An index depends on this discrete parameter or variable, so what holds it is resolved for each state in turn."""
+class VariableIndexError(ModelError):
+    """An index depends on this discrete parameter or variable. Whatever can `case_split` on it catches this."""
 
     domain: Variable
 
     @staticmethod
-    def of(domain: Variable, error: ModelError) -> Unpicked:
-        unpicked = Unpicked(error.message, error.where)
-        unpicked.domain = domain
-        return unpicked
+    def of(domain: Variable, error: ModelError) -> VariableIndexError:
+        made = VariableIndexError(error.message, error.where)
+        made.domain = domain
+        return made
 
 
 class Macro(NamedTuple):
@@ -191,7 +191,7 @@ class Names:
             return self.source.error(f"{name} is a utility, {cause}", at)
         if self.network and name in self.network.left_out:
             return self.source.error(f"this circuit leaves {name} out; add it to compile(targets=[...])", at)
-        if self.loop and (found := self.loop.spelt(name)):
+        if self.loop and (found := self.loop.parse(name)):
             return self.source.error(_no_such_step(*found, at in self.stepped), at)
         if name.casefold() in ("nan", "inf", "infinity"):
             return self.source.error(f"a number must be finite, not {name}", at)

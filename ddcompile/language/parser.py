@@ -74,7 +74,7 @@ def _rows(body: list[syntax.Row] | Node) -> list[syntax.Row]:
     return body if isinstance(body, list) else [syntax.Row(body.at, None, body)]
 
 
-class _Builder:
+class _TreeBuilder:
     """One method for each rule of the grammar, given the rule's parts."""
 
     def model(self, parts: list[Any]) -> list[syntax.Statement]:
@@ -265,7 +265,7 @@ def _machinery() -> tuple[Lark, Lexer]:
         parser="lalr",
         lexer="basic",
         start=["model", "query"],
-        transformer=_Builder(),
+        transformer=_TreeBuilder(),
         cache=str(cache_file("parser", (grammar, lark_version))),
     )
     return lark, Lexer(lark.terminals)

@@ -44,13 +44,13 @@ def word(text: str) -> str:
     return json.dumps(text, ensure_ascii=not (normal and text.isprintable()))
 
 
-class Spelt(str):
+class _StepName(str):
     """A name that is written in a way of its own, as the steps of an open loop are."""
 
     spelling: str
 
 
-def step_name(series: Series, counter: str, lag: int) -> Spelt:
+def step_name(series: Series, counter: str, lag: int) -> _StepName:
     """The name of a series `lag` steps before the loop variable `counter`."""
 
     def index(text: str) -> str:
@@ -61,13 +61,13 @@ def step_name(series: Series, counter: str, lag: int) -> Spelt:
     step = f"{counter} - {lag}" if lag else counter
     groups = [[*map(index, left.split(",")[:-1]), step, *map(index, right.split(",")[1:])]]
     groups += (list(map(index, group.split(","))) for group in rest[1:-1].split("][") if rest)
-    spelt = Spelt(series.back(lag))
+    spelt = _StepName(series.back(lag))
     spelt.spelling = name(stem) + "".join(f"[{', '.join(group)}]" for group in groups)
     return spelt
 
 
 def name(text: str) -> str:
-    if isinstance(text, Spelt):
+    if isinstance(text, _StepName):
         return text.spelling
     indexed = _INDEXED.fullmatch(text)
     return text if indexed and word(indexed[1]) == indexed[1] else word(text)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from ddcompile.errors import listing, suggestion
 from ddcompile.families.named import ARGUMENTS, COUNTS
 from ddcompile.language import syntax
+from ddcompile.language.functions import keywords, listed_names
 from ddcompile.language.loops import Scoped
 from ddcompile.language.names import Names, check_resolution, numbered_components
 from ddcompile.language.resolver import Resolver
@@ -15,8 +16,6 @@ from ddcompile.language.rows import (
     WrittenPrior,
     check_prior_argument,
     entries_of,
-    keywords,
-    listed_names,
     resolve_named,
     resolve_prior,
     resolve_row,

@@ -19,8 +19,8 @@ from ddcompile.model.variables import Variable
 
 Probe = Mapping[str, np.ndarray]
 
-POINTS = 2048
-_MOST_NUMBERS = 2**20
+POINTS = 2048  # in one probe; a formula takes little longer on so many than on one
+_MOST_NUMBERS = 2**20  # floats in one probe, which is 8 MiB
 # A continuous parameter is never exactly 0 or 1, so a formula such as a / (a + b) is sound.
 _INSET = 1e-6
 _ROUNDING = 1e-14  # the share of a number within which another counts as equal

@@ -4,34 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from ddcompile.errors import ModelError
 from ddcompile.language import gaussians, macros, steps, syntax
-from ddcompile.language.algebra import is_test
-from ddcompile.language.conditionals import Conditionals
+from ddcompile.language.conditionals import ConditionalBuilder
 from ddcompile.language.decisions import with_decisions
-from ddcompile.language.declarations import Defined, declare, define, refuse_measured, written_as_test
+from ddcompile.language.declarations import Defined, declare
+from ddcompile.language.definitions import define
+from ddcompile.language.formula_checks import FormulaChecker
 from ddcompile.language.loops import Scoped, unroll
-from ddcompile.language.names import Names, Undecided
+from ddcompile.language.names import Names, NeedsStates
 from ddcompile.language.parser import parse_query, parse_statements
 from ddcompile.language.priors import resolve_priors
-from ddcompile.language.probing import Prober
 from ddcompile.language.resolver import Resolver
-from ddcompile.language.sharing import Sharing
 from ddcompile.language.source import Source
-from ddcompile.language.tables import factor_weights, parameter_in
-from ddcompile.language.values import can_hold, check_defined
+from ddcompile.language.undirected import check_normaliser, undirected_statements
+from ddcompile.language.values import check_defined
 from ddcompile.model.checks import parents_first
-from ddcompile.model.dependences import parameters_used
-from ddcompile.model.expressions import Expression, Number, components_of, variables_of
+from ddcompile.model.expressions import Expression, components_of, variables_of
 from ddcompile.model.network import Network
-from ddcompile.model.statements import Conditional, Constraint, Definition, Factor, Feature, Input
-from ddcompile.model.variables import Variable
+from ddcompile.model.statements import Conditional, Constraint, Definition, Input
 
 Headers = dict[str, tuple[syntax.Distribution, Resolver, int]]
 
@@ -85,9 +79,7 @@ def _whole_model(statements: Sequence[Scoped], names: Names) -> Network:
         )
     network = read_statements(statements, names, definitions=definitions)
     parents_first(network.conditionals)
-    network = with_decisions(
-        replace(network, constants=names.top_level), statements, names, _distinct_variables
-    )
+    network = with_decisions(replace(network, constants=names.top_level), statements, names)
     _check_forward_references(names)
     _check_structure(network, statements, names)
     return network
@@ -108,9 +100,9 @@ def read_statements(
             return _general_network(statements, headers, definitions, names, known)
         conditionals = _gaussians(headers, definitions, names)
         return Network(names.variables, conditionals, formulas=macros.public(names))
-    except Undecided as undecided:
-        message = f"this must be a constant, but it depends on {undecided.variable}"
-        raise names.source.error(message, undecided.at) from None
+    except NeedsStates as needs:
+        message = f"this must be a constant, but it depends on {needs.variable}"
+        raise names.source.error(message, needs.at) from None
 
 
 def parse_expression(text: str, network: Network) -> Expression:
@@ -124,22 +116,10 @@ def parse_expression(text: str, network: Network) -> Expression:
             raise
         expression = Resolver(names, constants).expression(node)
     _check_forward_references(names)
-    Prober(names, ()).check_comparisons(expression)
+    FormulaChecker(names, ()).check_comparisons(expression)
     if not network.gaussian:
         check_defined(expression, network.variables)
     return expression
-
-
-def _distinct_variables(resolver: Resolver, references: Sequence[syntax.Reference]) -> tuple[str, ...]:
-    found: dict[str, None] = {}
-    for reference in references:
-        name = resolver.key(reference)
-        if name not in resolver.names.variables:
-            resolver.variable(reference)
-        if name in found:
-            raise resolver.names.source.error(f"{name} is listed twice", reference.at)
-        found[name] = None
-    return tuple(found)
 
 
 def _headers(statements: Sequence[Scoped], definitions: Defined, names: Names) -> Headers:
@@ -148,8 +128,8 @@ def _headers(statements: Sequence[Scoped], definitions: Defined, names: Names) -
     for statement, scope in statements:
         if isinstance(statement, syntax.Distribution):
             resolver = Resolver(names, scope)
-            children = _distinct_variables(resolver, statement.children)
-            parents = _distinct_variables(resolver, statement.parents)
+            children = resolver.distinct_variables(statement.children)
+            parents = resolver.distinct_variables(statement.parents)
             for child, reference in zip(children, statement.children, strict=True):
                 if child in names.inputs:
                     message = f"{child} is {names.input_kind(child)}, so it has no distribution; only a variable has"
@@ -173,7 +153,6 @@ def _gaussians(headers: Headers, definitions: Defined, names: Names) -> dict[str
         for c, (s, resolver, at) in headers.items()
     }
     found |= {c: gaussians.exact(resolver, c, statement) for c, (statement, resolver) in definitions.items()}
-    _check_forward_references(names)
     return {name: found[name] for name in names.variables if name in found}
 
 
@@ -189,7 +168,7 @@ def _general_network(
     defined = define(definitions, names)
     macros.resolve_all(Resolver(names))
     resolve_priors(statements, names)
-    builder = Conditionals(names)
+    builder = ConditionalBuilder(names)
     conditionals: dict[str, Conditional] = {}
     for child in names.variables:
         if child in headers:
@@ -199,23 +178,23 @@ def _general_network(
             conditionals[child] = defined[child]
         elif child in names.inputs:
             conditionals[child] = Input(child, names.source.locate(names.inputs[child]))
-    factors, features, constraints = _undirected(statements, names)
+    factors, features, constraints = undirected_statements(statements, names)
     builder.size_parameters()
     builder.check_names()
     _check_forward_references(names)
     known = [
         each for each in known if all(map(names.components.__contains__, components_of(each.expression)))
     ]
-    prober = Prober(
+    checker = FormulaChecker(
         names, [constraint for constraint in (*known, *constraints) if components_of(constraint.expression)]
     )
-    prober.check_priors()
-    prober.check_constraints()
-    prober.check_comparisons(*names.formulas.values())
+    checker.check_priors()
+    checker.check_constraints()
+    checker.check_comparisons(*names.formulas.values())
     for definition in defined.values() if names.parameters else ():
         if isinstance(definition, Definition):
-            prober.check_definition(definition.expression)
-    conditionals |= {table.child: table for table in builder.finish(prober)}
+            checker.check_definition(definition.expression)
+    conditionals |= {table.child: table for table in builder.finish(checker)}
     return Network(
         names.variables,
         conditionals,
@@ -225,60 +204,6 @@ def _general_network(
         constraints,
         formulas=macros.public(names),
     )
-
-
-def _undirected(
-    statements: Sequence[Scoped], names: Names
-) -> tuple[tuple[Factor, ...], tuple[Feature, ...], tuple[Constraint, ...]]:
-    source, sharing = names.source, Sharing(names)
-    factors, features, constraints = [], [], []
-    weights: dict[object, np.ndarray] = {}
-    for statement, scope in statements:
-        if isinstance(statement, syntax.Factor):
-            resolver = Resolver(names, scope)
-            members = _distinct_variables(resolver, statement.scope)
-            refuse_measured(names, members, "factor", statement.at)
-            variables: list[Variable] = [names.variables[member] for member in members]
-            key = sharing.key(statement, scope, variables)
-            if key not in weights:
-                weights[key] = factor_weights(resolver, variables, statement.rows, statement.at)
-            factors.append(Factor(members, weights[key], source.locate(statement.at)))
-        elif isinstance(statement, syntax.Feature):
-            features.append(_feature(Resolver(names, scope), statement))
-        elif isinstance(statement, syntax.Constraint):
-            constraint = _constraint(Resolver(names, scope), statement)
-            if not isinstance(constraint.expression, Number):
-                constraints.append(constraint)
-    return tuple(factors), tuple(features), tuple(constraints)
-
-
-def _feature(resolver: Resolver, statement: syntax.Feature) -> Feature:
-    source = resolver.names.source
-    expression = resolver.expression(statement.expression)
-    for node, value in (
-        (statement.expression, expression),
-        (statement.weight, resolver.expression(statement.weight)),
-    ):
-        if components := components_of(value):
-            raise source.error(parameter_in("feature", f"the parameter {components[0]}"), node.at)
-    if resolver.names.measured:
-        refuse_measured(resolver.names, variables_of(expression), "feature", statement.at)
-    check_defined(expression, resolver.names.variables)
-    return Feature(expression, resolver.constant(statement.weight, "a weight"), source.locate(statement.at))
-
-
-def _constraint(resolver: Resolver, statement: syntax.Constraint) -> Constraint:
-    names, at = resolver.names, statement.at
-    expression = resolver.expression(statement.expression)
-    if not written_as_test(resolver, statement.expression) and not is_test(expression, names.variables):
-        raise names.source.error("a constraint must be a test, such as a < b or Rain == yes", at)
-    refuse_measured(names, variables_of(expression), "constraint", at)
-    components = components_of(expression)
-    if components and variables_of(expression):
-        raise names.source.error(parameter_in("constraint", f"the parameter {components[0]}"), at)
-    if not components and not can_hold(expression, names.variables):
-        raise names.source.error("nothing satisfies this constraint", at)
-    return Constraint(expression, names.source.locate(at))
 
 
 def _check_forward_references(names: Names) -> None:
@@ -298,36 +223,3 @@ def _check_structure(network: Network, statements: Sequence[Scoped], names: Name
                 message = f"{name} has no distribution: it needs one, or a place in a factor or feature"
                 raise names.source.error(steps.no_distribution(name, names) or message, reference.at)
     check_normaliser(network)
-
-
-def check_normaliser(network: Network) -> None:
-    """Refuses a factor, feature or constraint on variables whose distributions depend on a parameter."""
-    if not (network.parameters or network.requirements) or not network.undirected_scopes:
-        return
-    causes: dict[str, str] = {}
-    for name in parents_first(network.conditionals):
-        direct = parameters_used(network, network.conditionals[name]) if name in network.conditionals else ()
-        inherited = (causes[parent] for parent in network.parents(name) if parent in causes)
-        for cause in itertools.islice(itertools.chain(direct, inherited), 1):
-            causes[name] = cause
-    undirected: list[Factor | Feature | Constraint] = [
-        *network.factors,
-        *network.features,
-        *network.constraints,
-    ]
-    for item in undirected:
-        for name in item.scope if isinstance(item, Factor) else variables_of(item.expression):
-            kind = type(item).__name__.lower()
-            for given in network.requirements.get(name, ()):
-                what = "input" if given in network.inputs else "measured variable"
-                what = "decision" if given in network.decisions else what
-                through = "" if given == name else f", through {name}"
-                message = (
-                    f"the normaliser of this {kind} would depend on the {what} {given}{through}; "
-                    "write a conditional table instead"
-                )
-                raise ModelError(message, item.where)
-            if name in causes:
-                raise ModelError(
-                    parameter_in(kind, f"the parameter {causes[name]}, through {name}"), item.where
-                )

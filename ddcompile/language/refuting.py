@@ -1,7 +1,7 @@
-"""Proves that constraints on parameters cannot hold. A failure to prove it says nothing.
+"""Proves that constraints on parameters are infeasible. A failure to prove it says nothing.
 
-Linear inequalities are refuted by a weighted sum of them that is never positive, and other tests by
-interval arithmetic over boxes that are halved until each one fails.
+Linear inequalities are refuted by Farkas' lemma: a weighted sum of them that is never positive. Other tests are refuted
+by interval branch and prune, in which boxes are halved until each one fails.
 """
 
 from __future__ import annotations

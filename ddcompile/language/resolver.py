@@ -14,8 +14,8 @@ from ddcompile.errors import ModelError, listing
 from ddcompile.language import functions, macros, syntax
 from ddcompile.language.algebra import choose, combine
 from ddcompile.language.equality import among, resolve_equality
-from ddcompile.language.names import TRUTHS, Names, Scope, Undecided, Unpicked, as_written
-from ddcompile.language.source import ITERATIONS, Allowance, LimitError
+from ddcompile.language.names import TRUTHS, Names, NeedsStates, Scope, VariableIndexError, as_written
+from ddcompile.language.source import ITERATIONS, Limit, LimitError
 from ddcompile.language.syntax import Apply, Literal, Node, Reference
 from ddcompile.model.expressions import (
     Component,
@@ -34,9 +34,10 @@ Result = TypeVar("Result")
 
 @dataclass(slots=True)
 class Resolver:
-    """Within a row, `parents` holds the only variables allowed, each with its state's position if chosen.
+    """A partial evaluator: whatever the constants and the chosen states decide is worked out.
 
-    `picked` has the positions of the discrete parameters, or outside a row the variables, that an index is run over.
+    Within a row, `parents` holds the only variables allowed, each with its state's position if that is chosen.
+    `picked` has the states in this branch of a `case_split`, of discrete parameters or, outside a row, variables.
     """
 
     names: Names
@@ -50,12 +51,12 @@ class Resolver:
         if isinstance(node, Reference | Apply):
             try:
                 return self._reference(node) if isinstance(node, Reference) else self._operation(node)
-            except Unpicked as unpicked:
-                domain = unpicked.domain
+            except VariableIndexError as error:
+                domain = error.domain
                 if isinstance(node, Apply) and not self._guards(node, domain):
                     raise
             merge = partial(choose, where=self.names.source.locate(node.at))
-            return self.by_state(domain, lambda inner: inner.expression(node), merge, node.at)
+            return self.case_split(domain, lambda inner: inner.expression(node), merge, node.at)
         if isinstance(node, syntax.Call):
             return functions.resolve_call(self, node)
         if isinstance(node, syntax.Entry):
@@ -75,16 +76,16 @@ class Resolver:
         """Within a row, asks for the state of each discrete parent that these still mention."""
         for name in variables_of(*values) if self.parents else ():
             if not (variable := self.names.variables[name]).measured and self.chosen(variable) is None:
-                raise Undecided(name, at)
+                raise NeedsStates(name, at)
 
-    def by_state(
+    def case_split(
         self,
         domain: Variable,
         resolve: Callable[[Resolver], Result],
         merge: Callable[[Expression, Result, Result], Result],
         at: int,
     ) -> Result:
-        """Resolves something for each state, and merges the results in a balanced tree of tests."""
+        """Shannon expansion: resolves something for each state, and merges the results in a balanced tree of tests."""
         self.names.source.spend(ITERATIONS, domain.size, at)
 
         def tree(positions: range) -> Result:
@@ -96,10 +97,10 @@ class Resolver:
 
         try:
             return tree(range(domain.size))
-        except (LimitError, Unpicked):
+        except (LimitError, VariableIndexError):
             raise
         except ModelError as error:  # A test further out may rule that state out.
-            raise Unpicked.of(domain, error) from None
+            raise VariableIndexError.of(domain, error) from None
 
     def _guards(self, node: Apply, domain: Variable) -> bool:
         """Whether this is an `if` whose test reads the domain, as in `p[k - 1] if k > 1 else 0`."""
@@ -134,7 +135,7 @@ class Resolver:
         values = (item.value for item in domain.items)
         return [self.scope.get(value, value) if isinstance(value, str) else value for value in values]
 
-    def range(self, node: syntax.Range, allowance: Allowance) -> tuple[Sequence[State], float | None]:
+    def range(self, node: syntax.Range, limit: Limit) -> tuple[Sequence[State], float | None]:
         """A range's numbers, and its step if it states one."""
         source = self.names.source
         first, last = (_exact(self.constant(end, "the end of a range")) for end in (node.first, node.last))
@@ -144,9 +145,9 @@ class Resolver:
         if node.step is None and (first.denominator > 1 or last.denominator > 1):
             raise source.error("a range needs whole numbers at its ends, or a step", node.at)
         count = max((last - first) // step + 1, 0)
-        if allowance is not ITERATIONS and count > MAX_STATES:
+        if limit is not ITERATIONS and count > MAX_STATES:
             raise LimitError(f"this range passes the limit of {MAX_STATES:,} states", source.locate(node.at))
-        source.spend(allowance, count, node.at)
+        source.spend(limit, count, node.at)
         scale = first.denominator * step.denominator
         wholes = range(int(first * scale), int((first + count * step) * scale), int(step * scale))
         values = wholes if scale == 1 else [whole / scale for whole in wholes]
@@ -172,6 +173,18 @@ class Resolver:
                 f"{as_written(name)} is a {kind}, and a variable is needed here", node.at
             )
         raise self.names.unknown(name, node.at, {}, "variable")
+
+    def distinct_variables(self, references: Sequence[Reference]) -> tuple[str, ...]:
+        """The names in a list of children, parents or a factor's scope."""
+        found: dict[str, None] = {}
+        for reference in references:
+            name = self.key(reference)
+            if name not in self.names.variables:
+                self.variable(reference)  # It says what the name is instead.
+            if name in found:
+                raise self.names.source.error(f"{name} is listed twice", reference.at)
+            found[name] = None
+        return tuple(found)
 
     def state(self, variable: Variable, value: State, at: int) -> int:
         """A state's position. Unlike a measurement, a number in a model is never rounded to a state."""
@@ -201,7 +214,7 @@ class Resolver:
                 if (position := self.parents[name]) is not None:
                     return str(_plain(self.names.variables[name].states[position]))
                 if not self.names.variables[name].measured:
-                    raise Undecided(name, node.at)
+                    raise NeedsStates(name, node.at)
             elif not node.indices and not self.names.is_let(name):
                 return name
         index = self.expression(node)
@@ -218,7 +231,7 @@ class Resolver:
             message = f"an index cannot depend on {name}, which has no finite set of states, such as 1..12"
             raise self.names.source.error(message, at)
         message = f"an index must be a constant, but it depends on {name}"
-        raise Unpicked.of(domain, self.names.source.error(message, at))
+        raise VariableIndexError.of(domain, self.names.source.error(message, at))
 
     def pick_indices(self, node: Reference) -> None:
         """For a reference that spells no declared name: its bare indices may be declared names themselves."""
@@ -237,7 +250,7 @@ class Resolver:
         variable = self.names.variables.get(name)
         if variable is not None:
             if name in self.names.pending:
-                raise Undecided(name, at)
+                raise NeedsStates(name, at)
             if self.parents is not None and name not in self.parents:
                 raise self.names.source.error(
                     f"{name} is used in this row, so it must be listed before the ~ as a parent", at

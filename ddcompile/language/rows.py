@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,8 +12,8 @@ from ddcompile.errors import Location, listing, suggestion
 from ddcompile.families.named import ARGUMENTS, COUNTS
 from ddcompile.language import macros, syntax
 from ddcompile.language.algebra import choose, complement
-from ddcompile.language.functions import FUNCTIONS, is_list, resolve_list
-from ddcompile.language.names import Unpicked, as_written
+from ddcompile.language.functions import FUNCTIONS, bind, is_list, keywords, resolve_list
+from ddcompile.language.names import VariableIndexError, as_written
 from ddcompile.language.resolver import Resolver
 from ddcompile.language.source import LimitError
 from ddcompile.language.syntax import Call, Node, Reference
@@ -70,10 +70,10 @@ def resolve_row(resolver: Resolver, node: Node, child: Variable) -> Row | Writte
         case Reference():
             try:
                 return _referenced(resolver, node, child)
-            except Unpicked as unpicked:
-                domain = unpicked.domain
+            except VariableIndexError as error:
+                domain = error.domain
             merge = partial(_either, resolver, child, node.at)
-            return resolver.by_state(domain, lambda inner: resolve_row(inner, node, child), merge, node.at)
+            return resolver.case_split(domain, lambda inner: resolve_row(inner, node, child), merge, node.at)
         case Call(name="dirichlet"):
             prior = resolve_prior(resolver, node)
             if prior.length > 1 or child.measured:
@@ -230,37 +230,6 @@ def check_length(resolver: Resolver, length: int, child: Variable, at: int, what
         _check_states(resolver, child, at)
         needed = f"one {what} for each state of {child.name} ({listing(child.states)})"
         raise resolver.names.source.error(f"this row needs {needed}: {len(child.states)}, not {length}", at)
-
-
-def keywords(resolver: Resolver, call: Call, allowed: Sequence[str]) -> Mapping[str, Node]:
-    """A call's named arguments."""
-    found: dict[str, Node] = {}
-    for keyword in call.keywords:
-        if keyword.name in found:
-            raise resolver.names.source.error(f"{keyword.name} is given twice", keyword.at)
-        if keyword.name not in allowed:
-            hint = f"; it takes {listing(allowed)}" if allowed else ""
-            raise resolver.names.source.error(
-                f"{call.name} has no argument {keyword.name!r}{hint}", keyword.at
-            )
-        found[keyword.name] = keyword.value
-    return found
-
-
-def listed_names(resolver: Resolver, node: Node) -> tuple[str, ...]:
-    """Those of an argument such as `names=[low, high]`, or none if it is anything else."""
-    items = node.items if isinstance(node, syntax.Vector) else ()
-    names = tuple(resolver.key(item) for item in items if isinstance(item, Reference))
-    return names if len(names) == len(items) else ()
-
-
-def bind(resolver: Resolver, call: Call, arguments: Sequence[str]) -> list[Node]:
-    """A call's arguments in order, whether given by position or by name."""
-    named = keywords(resolver, call, arguments)
-    rest = arguments[len(call.arguments) :]
-    if len(call.arguments) > len(arguments) or set(named) != set(rest):
-        raise resolver.names.source.error(f"expected {call.name}({', '.join(arguments)})", call.at)
-    return [*call.arguments, *(named[name] for name in rest)]
 
 
 def check_prior_argument(resolver: Resolver, value: Expression, at: int) -> None:

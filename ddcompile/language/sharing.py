@@ -10,6 +10,8 @@ from ddcompile.model.variables import Variable
 
 
 class Sharing:
+    """Memo keys: a statement, the values of its free names, and the domains of its axes."""
+
     def __init__(self, names: Names) -> None:
         self._measured = names.measured
         self._macros = {_stem(name) for name in names.macros}

@@ -12,19 +12,19 @@ from ddcompile.model.statements import MAX_NAMED_ENTRIES
 MAX_NESTING = 100
 
 
-class Allowance(NamedTuple):
+class Limit(NamedTuple):
     """How much of something one model may use in all."""
 
     what: str
     most: int
 
 
-ITERATIONS = Allowance("loop iterations", 2_000_000)
-STATEMENTS = Allowance("statements made by loops", 5_000_000)
-STATES = Allowance("states in ranges and definitions", 50_000_000)
-ENTRIES = Allowance("table entries", 2**28)
-TERMS = Allowance("terms that lets, logit and softmax stand for", 5_000_000)
-UNCERTAIN_ENTRIES = Allowance("table entries that depend on parameters", MAX_NAMED_ENTRIES)
+ITERATIONS = Limit("loop iterations", 2_000_000)
+STATEMENTS = Limit("statements made by loops", 5_000_000)
+STATES = Limit("states in ranges and definitions", 50_000_000)
+ENTRIES = Limit("table entries", 2**28)
+TERMS = Limit("terms that lets, logit and softmax stand for", 5_000_000)
+UNCERTAIN_ENTRIES = Limit("table entries that depend on parameters", MAX_NAMED_ENTRIES)
 
 
 class LimitError(ModelError, TooLargeError):
@@ -42,7 +42,7 @@ class Source(LineIndex):
 
     def __init__(self, text: str, file: str) -> None:
         super().__init__(file, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
-        self._spent: Counter[Allowance] = Counter()
+        self._spent: Counter[Limit] = Counter()
 
     def error(self, message: str, at: int) -> ModelError:
         return ModelError(message, self.locate(at))
@@ -50,9 +50,9 @@ class Source(LineIndex):
     def too_deep(self, at: int) -> LimitError:
         return LimitError(f"nesting passes the limit of {MAX_NESTING} levels", self.locate(at))
 
-    def spend(self, allowance: Allowance, amount: int, at: int) -> None:
+    def spend(self, limit: Limit, amount: int, at: int) -> None:
         """Counts work before it is done, and refuses it past the limit."""
-        self._spent[allowance] += amount
-        if self._spent[allowance] > allowance.most:
-            message = f"the model passes the limit of {allowance.most:,} {allowance.what}"
+        self._spent[limit] += amount
+        if self._spent[limit] > limit.most:
+            message = f"the model passes the limit of {limit.most:,} {limit.what}"
             raise LimitError(message, self.locate(at))

@@ -212,7 +212,7 @@ def with_loop(network: Network, names: Names, start: int) -> Network | None:
     read = [name for each in loop.series for name in network.parents(each.at(loop.last))]
     read += variables_of(*(network.formulas[each.at(loop.last)] for each in formulas))
     # The slice starts where every series that it reads has gone on for as long as its lag.
-    places = filter(None, map(loop.spelt, read))
+    places = filter(None, map(loop.parse, read))
     needed = max([start, *(series.first + loop.last - step for series, step in places)])
     lags = markov_order(network)
     for series in loop.series:

@@ -17,9 +17,10 @@ from ddcompile.errors import Location, listing
 from ddcompile.families.named import ARGUMENTS, state_probabilities
 from ddcompile.language import syntax
 from ddcompile.language.algebra import blame
-from ddcompile.language.names import Undecided, describe
+from ddcompile.language.functions import keywords
+from ddcompile.language.names import NeedsStates, describe
 from ddcompile.language.resolver import Resolver
-from ddcompile.language.rows import UNIFORM, WrittenPrior, check_length, keywords, list_entries, resolve_row
+from ddcompile.language.rows import UNIFORM, WrittenPrior, check_length, list_entries, resolve_row
 from ddcompile.language.source import ENTRIES, UNCERTAIN_ENTRIES, LimitError
 from ddcompile.language.syntax import Node
 from ddcompile.model.checks import MOST_AXES, check_table_size, rescale_rows
@@ -57,13 +58,16 @@ class TableDraft:
     dirichlets: tuple[np.ndarray, np.ndarray] | None = None
 
 
-class _Grid:
+class _TableReader:
     """The configurations of some variables, and which row owns each."""
 
     def __init__(
         self, resolver: Resolver, axes: Sequence[Variable], child: Sequence[Variable], at: int
     ) -> None:
-        self.resolver, self.source, self.axes, self.at = resolver, resolver.names.source, axes, at
+        self.resolver = resolver
+        self.source = resolver.names.source
+        self.axes = axes
+        self.at = at
         self.names = [variable.name for variable in axes]
         self.shape = tuple([variable.size for variable in axes])
         self.size = math.prod(self.shape)
@@ -137,8 +141,8 @@ class _Grid:
             result = resolve(
                 Resolver(self.resolver.names, self.resolver.scope, dict.fromkeys(self.names) | chosen)
             )
-        except Undecided as undecided:
-            parent = undecided.variable
+        except NeedsStates as needs:
+            parent = needs.variable
         else:
             yield result, configurations
             return
@@ -165,18 +169,18 @@ class _Grid:
         return values
 
 
-def _whole_table(grid: _Grid, rows: Sequence[syntax.Row], width: int) -> tuple[list[str], int] | None:
+def _whole_table(table: _TableReader, rows: Sequence[syntax.Row], width: int) -> tuple[list[str], int] | None:
     """The printed numbers of `table([...])` and their place, if that is what the body is."""
     call = rows[0].content
     if rows[0].keys is not None or not isinstance(call, syntax.Call) or call.name != "table":
         return None
-    keywords(grid.resolver, call, ())
+    keywords(table.resolver, call, ())
     if len(call.arguments) != 1 or not isinstance(numbers := call.arguments[0], syntax.Numbers):
-        raise grid.source.error("table takes one list of plain numbers, with no comments in it", call.at)
+        raise table.source.error("table takes one list of plain numbers, with no comments in it", call.at)
     printed = numbers.printed()
-    if len(printed) != grid.size * width:
-        raise grid.source.error(
-            f"this table has {len(printed):,} numbers, but needs {grid.size * width:,}", numbers.at
+    if len(printed) != table.size * width:
+        raise table.source.error(
+            f"this table has {len(printed):,} numbers, but needs {table.size * width:,}", numbers.at
         )
     return printed, numbers.at
 
@@ -184,18 +188,18 @@ def _whole_table(grid: _Grid, rows: Sequence[syntax.Row], width: int) -> tuple[l
 def conditional_table(
     resolver: Resolver, child: Variable, parents: Sequence[Variable], rows: Sequence[syntax.Row], at: int
 ) -> TableDraft:
-    grid = _Grid(resolver, parents, [child], at)
-    source, width = grid.source, child.size
+    table = _TableReader(resolver, parents, [child], at)
+    source, width = table.source, child.size
     draft = TableDraft(np.empty(0))
-    if not child.measured and (whole := _whole_table(grid, rows, width)) is not None:
+    if not child.measured and (whole := _whole_table(table, rows, width)) is not None:
         printed, start = whole
 
         def whole_row(row: int) -> tuple[str, Sequence[str], Location]:
-            return f"the row{grid.when(row)}", printed[row * width : (row + 1) * width], source.locate(start)
+            return f"the row{table.when(row)}", printed[row * width : (row + 1) * width], source.locate(start)
 
         draft.numbers = rescale_rows(np.array(printed, dtype=float).reshape(-1, width), whole_row)
     else:
-        owners = grid.owners(rows)
+        owners = table.owners(rows)
         plain = {
             n: row.content.printed() for n, row in enumerate(rows) if isinstance(row.content, syntax.Numbers)
         }
@@ -219,34 +223,36 @@ def conditional_table(
             draft.numbers = by_row[owners]
             rest = np.flatnonzero(np.isnan(draft.numbers[:, 0]))
             for number, part in grouped_positions(owners[rest]):
-                _fill(grid, draft, child, rows[number].content, rest[part])
-    draft.numbers = frozen(draft.numbers.reshape(*grid.shape, width))
+                _fill(table, draft, child, rows[number].content, rest[part])
+    draft.numbers = frozen(draft.numbers.reshape(*table.shape, width))
     return draft
 
 
-def _fill(grid: _Grid, draft: TableDraft, child: Variable, node: Node, configurations: np.ndarray) -> None:
+def _fill(
+    table: _TableReader, draft: TableDraft, child: Variable, node: Node, configurations: np.ndarray
+) -> None:
     """Fills in a row that is more than a list of numbers."""
 
     def resolve(inside: Resolver) -> tuple[Row | WrittenPrior, bool]:
         row = resolve_row(inside, node, child)
         if not isinstance(row, FormulaRow | Named):
             return row, True
-        if uncertain := child.measured or grid.is_open(expressions_of(row)):
+        if uncertain := child.measured or table.is_open(expressions_of(row)):
             inside.choose_parents(expressions_of(row), node.at)
         return row, uncertain
 
-    for (row, uncertain), part in grid.resolved(resolve, configurations):
+    for (row, uncertain), part in table.resolved(resolve, configurations):
         if uncertain:
             draft.uncertain.append((row, node.at, part))
         else:
             assert isinstance(row, FormulaRow | Named)
-            draft.numbers[part] = _numbers(grid, row, child, node.at, part)
+            draft.numbers[part] = _numbers(table, row, child, node.at, part)
 
 
 def _numbers(
-    grid: _Grid, row: FormulaRow | Named, child: Variable, at: int, configurations: np.ndarray
+    table: _TableReader, row: FormulaRow | Named, child: Variable, at: int, configurations: np.ndarray
 ) -> np.ndarray:
-    values = grid.evaluate(expressions_of(row), configurations)
+    values = table.evaluate(expressions_of(row), configurations)
     if row is UNIFORM:
         values = np.full((1, len(child.states)), 1 / len(child.states))
     elif isinstance(row, Named):
@@ -254,29 +260,31 @@ def _numbers(
         arguments, values = values, state_probabilities(row.distribution, list(values.T), child.numbers)
         for bad in np.flatnonzero(np.isnan(values[:, 0]))[:1]:
             shown = describe(ARGUMENTS[row.distribution], [f"{value:g}" for value in arguments[bad]])
-            raise grid.source.error(
-                f"{row.distribution} cannot take {shown}{grid.when(configurations[bad])}", at
+            raise table.source.error(
+                f"{row.distribution} cannot take {shown}{table.when(configurations[bad])}", at
             )
 
     def computed_row(row: int) -> tuple[str, Sequence[str], Location]:
-        subject = f"this row,{when}," if (when := grid.when(configurations[row])) else "this row"
-        return subject, [f"{value:.12g}" for value in values[row]], grid.source.locate(at)
+        subject = f"this row,{when}," if (when := table.when(configurations[row])) else "this row"
+        return subject, [f"{value:.12g}" for value in values[row]], table.source.locate(at)
 
     return rescale_rows(values, computed_row)
 
 
 def constant_row(resolver: Resolver, row: FormulaRow | Named, child: Variable, at: int) -> np.ndarray:
     """The probabilities of a row that mentions nothing."""
-    return _numbers(_Grid(resolver, (), [child], at), row, child, at, np.zeros(1, int))[0]
+    return _numbers(_TableReader(resolver, (), [child], at), row, child, at, np.zeros(1, int))[0]
 
 
 def _entries(
-    grid: _Grid, rows: Sequence[syntax.Row], values: Callable[[Expression, int, np.ndarray], np.ndarray]
+    table: _TableReader,
+    rows: Sequence[syntax.Row],
+    values: Callable[[Expression, int, np.ndarray], np.ndarray],
 ) -> np.ndarray:
     """A number for each configuration. `values` gives those of a formula, from its place and its configurations."""
     first = rows[0].content
-    if len(grid.axes) == 1 and rows[0].keys is None and isinstance(first, syntax.Numbers | syntax.Vector):
-        lists = grid.resolved(partial(list_entries, node=first, child=grid.axes[0]), np.arange(grid.size))
+    if len(table.axes) == 1 and rows[0].keys is None and isinstance(first, syntax.Numbers | syntax.Vector):
+        lists = table.resolved(partial(list_entries, node=first, child=table.axes[0]), np.arange(table.size))
         return np.concatenate(
             [
                 values(entries[state], first.at, np.array([state]))
@@ -284,13 +292,13 @@ def _entries(
                 for state in states
             ]
         )
-    owners = grid.owners(rows)
+    owners = table.owners(rows)
     plain = [row.content.value if isinstance(row.content, syntax.Literal) else np.nan for row in rows]
     numbers = np.array(plain, dtype=float)[owners]
     rest = np.flatnonzero(np.isnan(numbers))
     for number, covered in grouped_positions(owners[rest]):
         node = rows[number].content
-        for expression, part in grid.resolved(partial(Resolver.expression, node=node), rest[covered]):
+        for expression, part in table.resolved(partial(Resolver.expression, node=node), rest[covered]):
             numbers[part] = values(expression, node.at, part)
     return numbers
 
@@ -299,51 +307,51 @@ def factor_weights(
     resolver: Resolver, scope: Sequence[Variable], rows: Sequence[syntax.Row], at: int
 ) -> np.ndarray:
     """A factor's weights, with one axis for each variable of its scope."""
-    grid = _Grid(resolver, scope, [], at)
+    table = _TableReader(resolver, scope, [], at)
 
     def values(expression: Expression, at: int, configurations: np.ndarray) -> np.ndarray:
         if components := components_of(expression):
-            raise grid.source.error(parameter_in("factor", components[0]), at)
-        weights = grid.evaluate([expression], configurations)[:, 0]
-        _check_weights(grid, weights, at, configurations)
+            raise table.source.error(parameter_in("factor", components[0]), at)
+        weights = table.evaluate([expression], configurations)[:, 0]
+        _check_weights(table, weights, at, configurations)
         return weights
 
     # A whole table is taken even if it is all zero, so that an imported model with Z = 0 can be written down.
-    if (whole := _whole_table(grid, rows, 1)) is not None:
+    if (whole := _whole_table(table, rows, 1)) is not None:
         weights = np.array(whole[0], dtype=float)
-        _check_weights(grid, weights, whole[1], np.arange(grid.size))
-    elif not (weights := _entries(grid, rows, values)).any():
-        raise grid.source.error("every weight of this factor is zero, so nothing is possible", at)
-    return frozen(weights.reshape(grid.shape))
+        _check_weights(table, weights, whole[1], np.arange(table.size))
+    elif not (weights := _entries(table, rows, values)).any():
+        raise table.source.error("every weight of this factor is zero, so nothing is possible", at)
+    return frozen(weights.reshape(table.shape))
 
 
 def utility_rows(
     resolver: Resolver, scope: Sequence[Variable], rows: Sequence[syntax.Row], at: int
 ) -> tuple[np.ndarray, Expression]:
     """A utility's numbers, with an axis for each variable, and a formula for the rows that mention parameters."""
-    grid = _Grid(resolver, scope, [], at)
+    table = _TableReader(resolver, scope, [], at)
     terms: list[Expression] = []
 
     def values(expression: Expression, at: int, configurations: np.ndarray) -> np.ndarray:
         if not components_of(expression):
-            return grid.evaluate([expression], configurations)[:, 0]
-        grid.source.spend(UNCERTAIN_ENTRIES, len(configurations), at)
-        states = zip(*(grid.positions(name, configurations).tolist() for name in grid.names), strict=True)
-        tests = (Operation("and", (ONE, *map(Is, grid.names, each))) for each in states)
+            return table.evaluate([expression], configurations)[:, 0]
+        table.source.spend(UNCERTAIN_ENTRIES, len(configurations), at)
+        states = zip(*(table.positions(name, configurations).tolist() for name in table.names), strict=True)
+        tests = (Operation("and", (ONE, *map(Is, table.names, each))) for each in states)
         terms.append(Operation("*", (Operation("or", (ZERO, *tests)), expression)))
         return np.zeros(1)
 
-    whole = _whole_table(grid, rows, 1)
-    numbers = _entries(grid, rows, values) if whole is None else np.array(whole[0], dtype=float)
+    whole = _whole_table(table, rows, 1)
+    numbers = _entries(table, rows, values) if whole is None else np.array(whole[0], dtype=float)
     for bad in np.flatnonzero(~np.isfinite(numbers))[:1]:
-        raise grid.source.error(f"this utility is not finite{grid.when(bad)}", at)
-    return numbers.reshape(grid.shape), summed(terms)
+        raise table.source.error(f"this utility is not finite{table.when(bad)}", at)
+    return numbers.reshape(table.shape), summed(terms)
 
 
-def _check_weights(grid: _Grid, weights: np.ndarray, at: int, configurations: np.ndarray) -> None:
+def _check_weights(table: _TableReader, weights: np.ndarray, at: int, configurations: np.ndarray) -> None:
     for bad in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
-        message = f"this weight is negative or non-finite: {weights[bad]:g}{grid.when(configurations[bad])}"
-        raise grid.source.error(message, at)
+        message = f"this weight is negative or non-finite: {weights[bad]:g}{table.when(configurations[bad])}"
+        raise table.source.error(message, at)
 
 
 def parameter_in(statement: str, cause: str) -> str:

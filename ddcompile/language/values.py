@@ -1,6 +1,7 @@
-"""The values that an expression over variables can take: the states of a definition.
+"""The values that an expression over variables can take, by abstract interpretation over finite sets.
 
-A set of values is an ascending array. It may hold values that cannot occur, but never misses one that can.
+A set of values is an ascending array. It may hold values that cannot occur, but never misses one that can. A part with
+few joint states is enumerated, and any other combines its operands' sets as if they were independent.
 """
 
 from __future__ import annotations
@@ -34,9 +35,9 @@ from ddcompile.model.expressions import (
 )
 from ddcompile.model.variables import MAX_STATES, State, Variable
 
-MOST_ENUMERATED = 2**16
-MOST_PAIRS = 30_000_000
-_SAMPLES = 256
+MOST_ENUMERATED = 2**16  # joint states, which NumPy evaluates in about a millisecond
+MOST_PAIRS = 30_000_000  # of values that one expression may combine; as floats they take 240 MB
+_SAMPLES = 256  # joint states at which an expression that is too large to enumerate is tried
 _BOTH = np.array([0.0, 1.0])
 
 
@@ -81,7 +82,10 @@ class _ValueSearch:
     """`maybe_undefined` records that some part has no value, though perhaps only where it is not reached."""
 
     def __init__(self, whole: Expression, variables: Mapping[str, Variable]) -> None:
-        self.whole, self.variables, self.maybe_undefined, self.pairs = whole, variables, False, 0
+        self.whole = whole
+        self.variables = variables
+        self.maybe_undefined = False
+        self.pairs = 0
 
     def values(self, expression: Expression, guarded: bool) -> np.ndarray:
         match expression:

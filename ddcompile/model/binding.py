@@ -1,4 +1,4 @@
-"""A network at known measurements, which is a discrete network again."""
+"""A network at known inputs and measurements, which is a discrete network again."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def overflow_message(values: Mapping[str, float]) -> str | None:
 
 
 def at_inputs(expression: Expression, evidence: Evidence, everything: bool = False) -> Expression:
-    """With the inputs that are given in their place, or with `everything` that is."""
+    """The expression at the evidence on the inputs, or on `everything` that is given."""
     network, known = evidence.network, evidence.given
     states = {
         name: evidence.values.get(name, evidence.states[network.position(name), 0])
@@ -94,7 +94,7 @@ def at_measurements(network: Network, values: Mapping[str, float]) -> Network:
 
 
 def rescaled(evidence: Evidence) -> tuple[Network, float]:
-    """Its network, with each CPT of densities divided by the largest that it allows, and ln of what that took out."""
+    """The network with each CPT's densities divided by the largest that the evidence allows, and ln of the divisors."""
     network = evidence.network
     conditionals, log_scale = dict(network.conditionals), 0.0
     for name, table in network.conditionals.items():
@@ -130,6 +130,7 @@ def _table_at(
             written = replace(row, at=values[child.name]) if isinstance(row, Named) and measured else row
             found = log_probabilities(written, child, {name: np.array(x) for name, x in values.items()})
             apart = measured | ((found < LEAST_LOG) & (found > -np.inf))
+            # A density, or what a float cannot hold of a probability, is kept apart as a logarithm.
             held = np.where(apart, 0 if measured else LEAST_LOG, found)
             numbers[position] = np.exp(held)
             logs[position, apart] = found[apart] - held[apart]

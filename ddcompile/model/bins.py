@@ -71,9 +71,9 @@ def bins_of(states: Sequence[object], edges: Sequence[float] | None) -> Bins | N
 
 
 def _spelt(states: Sequence[object]) -> list[Bin]:
-    texts = [state.strip() for state in itertools.takewhile(_is_text, states)]  # type: ignore[attr-defined]
-    if not texts or len(texts) < len(states):
+    if not (states and all(isinstance(state, str) for state in states)):
         return []
+    texts = [str(state).strip() for state in states]
     if all(dotted := list(map(_DOTTED.fullmatch, texts))):
         return _touching([(float(parts[1]), float(parts[2])) for parts in dotted if parts])
     intervals = list(filter(None, map(interval, texts)))
@@ -83,10 +83,6 @@ def _spelt(states: Sequence[object]) -> list[Bin]:
         intervals[0] = intervals[0]._replace(least=-math.inf)
         intervals[-1] = intervals[-1]._replace(greatest=math.inf)
     return intervals
-
-
-def _is_text(state: object) -> bool:
-    return isinstance(state, str)
 
 
 def _touching(pairs: Sequence[tuple[float, float]]) -> list[Bin]:

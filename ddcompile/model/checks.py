@@ -12,8 +12,8 @@ import numpy as np
 from ddcompile.errors import Location, ModelError, TooLargeError, listing
 from ddcompile.model.statements import MAX_TABLE_ENTRIES, Conditional
 
-ALWAYS_TOLERATED = 0.001
-MOST_TOLERATED = 0.02
+ALWAYS_TOLERATED = 0.001  # by which a row may miss a sum of one, however many digits it has
+MOST_TOLERATED = 0.02  # and by which it may, if rounding to its few digits explains that
 MOST_AXES = 60  # NumPy allows 64
 
 
@@ -71,7 +71,11 @@ def parents_first(conditionals: Mapping[str, Conditional]) -> list[str]:
         )
     except graphlib.CycleError as error:
         cycle = error.args[1]
-        shown = cycle if len(cycle) <= 12 else [*cycle[:10], "...", cycle[-1]]
         raise ModelError(
-            f"the network has a cycle: {' -> '.join(shown)}", conditionals[cycle[0]].where
+            f"the network has a cycle: {path_text(cycle)}", conditionals[cycle[0]].where
         ) from None
+
+
+def path_text(path: Sequence[str]) -> str:
+    """As in "A -> B -> A", without the middle of a long one."""
+    return " -> ".join(path if len(path) <= 13 else [*path[:10], "...", *path[-2:]])

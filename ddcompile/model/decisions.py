@@ -16,7 +16,7 @@ from dataclasses import replace
 import numpy as np
 
 from ddcompile.errors import EvidenceError, ModelError, listing
-from ddcompile.model.checks import check_table_size
+from ddcompile.model.checks import check_table_size, path_text
 from ddcompile.model.dependences import Node, dependences
 from ddcompile.model.expressions import evaluate
 from ddcompile.model.network import Network, reachable
@@ -48,7 +48,7 @@ def _cycle(network: Network, cycle: Sequence[str]) -> ModelError:
     name, *between = path = [*cycle[start:], *cycle[:start]]
     return ModelError(
         f"the decision {name} cannot know {path[-1]}, which is {'its own consequence' if between else 'itself'}: "
-        + " -> ".join([*(path if len(path) <= 12 else [*path[:10], "...", path[-1]]), name]),
+        + path_text([*path, name]),
         network.decisions[name].where,
     )
 

@@ -1,7 +1,8 @@
-"""The connected groups of hidden normal variables. Each is integrated out into one factor over its discrete parents.
+"""The connected components of the hidden normal variables. Each is integrated out into one factor.
 
-Some cases may give a variable that others hide. It then has one more child, its *reading*, which equals it where it is
-given and is noise of density one elsewhere. So one integral serves every pattern of missing values.
+That factor is over the group's discrete parents. Some cases may give a variable that others hide. It then has one more
+child, its *reading*, which equals it where it is given and is noise of density one elsewhere. So one integral serves
+every pattern of missing values.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ class NormalGroup(NamedTuple):
 
     @property
     def plain(self) -> bool:
-        """Whether it is one variable whose own CPT says it all."""
+        """Whether it is one variable with noise, whose CPT is already the factor."""
         return len(self.members) == 1 and not self.integral.exact
 
     def operands(
@@ -52,7 +53,10 @@ class NormalGroup(NamedTuple):
         value: Callable[[str], Any],
         given: Callable[[str], Any],
     ) -> list[Any]:
-        """Those of the integral, but for the forms'. `given` is 1 or 0, and `value` is any number where it is 0."""
+        """The integral's operands for the members and their readings, in any arithmetic.
+
+        `terms(name)` is as in `Normal.terms`. `given(name)` is 1 or 0, and where it is 0, `value(name)` is any number.
+        """
         found = []
         for name in self.members:
             intercept, std, *slopes = terms(name)
@@ -86,7 +90,7 @@ class NormalGroup(NamedTuple):
         return Named(self.integral, tuple(operand.value for operand in operands))
 
     def afford(self, network: Network, free: Collection[str], memory: float, lines: int = 1) -> int:
-        """The joint states of these discrete parents, if there is room for so many lines of each."""
+        """The number of the mixture's components, one for each state of the `free` parents, if `lines` copies fit."""
         count = math.prod(network.variables[name].size for name in free)
         needed = 8.0 * WORKING_COPIES * self.integral.floats * lines * min(count, 10**300)
         if count > MOST_COMPONENTS or needed > memory:
@@ -103,7 +107,7 @@ class NormalGroup(NamedTuple):
 
 
 def missingness_column(name: str) -> str:
-    """The name of the column that says which cases give a variable."""
+    """The name of the indicator column that says which cases give a variable."""
     return f"\N{DAGGER}given {name}"
 
 
@@ -116,7 +120,7 @@ def row_of(network: Network, name: str, states: Mapping[str, Any]) -> Any:
 
 
 class NormalGroups:
-    """Of a network, where some cases give the `seen` variables and all give the `complete` ones.
+    """A network's groups, where some cases give the `seen` variables and all give the `complete` ones.
 
     `evidence` has a group for every normal variable that is seen.
     """
@@ -137,7 +141,7 @@ class NormalGroups:
 
     @property
     def joined(self) -> list[NormalGroup]:
-        """Those of the evidence that need integrating."""
+        """The groups of the evidence that need integrating."""
         return [group for group in self.evidence if not group.plain]
 
     def free(self, group: NormalGroup) -> tuple[str, ...]:
@@ -145,7 +149,10 @@ class NormalGroups:
         return tuple(name for name in group.discrete if name not in self.complete)
 
     def split(self, group: NormalGroup, given: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        """Where cases that miss different cells tie too many discrete variables: those that give the commonest."""
+        """A mask that splits the cases in two, if their different missing values would make too large a mixture.
+
+        It picks the cases that give the variable which is most often, but not always, given.
+        """
         free = self.free(group)
         if math.prod(self.network.variables[name].size for name in free) <= SHARED_COMPONENTS:
             return None
@@ -164,15 +171,16 @@ class NormalGroups:
         return name not in self.network.normals or not self._hidden_parents(name)
 
     def about(self, targets: Iterable[str], forms: Sequence[Sequence[str]] = ()) -> NormalGroup:
-        """All that the posterior of these hidden variables depends on."""
+        """The group that is relevant to these hidden variables: their hidden ancestors, and the evidence on those."""
         members = reachable(targets, lambda name: () if name in self.owners else self._hidden_parents(name))
         touched = {id(self.owners[name]): self.owners[name] for name in members if name in self.owners}
         return self._group(members.union(*(group.members for group in touched.values())), forms)
 
     def independent(self, targets: Sequence[str]) -> list[list[str]]:
         """Hidden variables in sets that are independent of each other, given the discrete variables."""
-        left = [name for name in self.about(targets).members if name in targets]
-        links = self._links(self.about(targets).members)
+        members = self.about(targets).members
+        left = [name for name in members if name in targets]
+        links = self._links(members)
         found = []
         while left:
             joined = reachable(left[:1], links.__getitem__)

@@ -29,7 +29,7 @@ def as_fraction(value: float) -> Fraction:
 
 
 def log_fraction(value: Fraction) -> float:
-    """To full precision near one as well."""
+    """Its logarithm, to full precision near one and beyond the range of floats."""
     if abs(value - 1) < 0.5:
         return math.log1p(value - 1)
     return (

@@ -76,7 +76,7 @@ class OpenLoop:
     def _patterns(self) -> dict[tuple[str, str], Series]:
         return {(each.before, each.after): each for each in (*self.series, *self.formulas)}
 
-    def spelt(self, name: str) -> tuple[Series, int] | None:
+    def parse(self, name: str) -> tuple[Series, int] | None:
         """The series and the step that a name spells, even if the series starts later."""
         for found in _WHOLE.finditer(name):
             if series := self._patterns.get((name[: found.start()], name[found.end() :])):
@@ -85,5 +85,5 @@ class OpenLoop:
 
     def locate(self, name: str) -> tuple[Series, int] | None:
         """The series and the step of a name, or None if it is outside the loop."""
-        found = self.spelt(name)
+        found = self.parse(name)
         return found if found and found[1] >= found[0].first else None

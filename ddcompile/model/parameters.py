@@ -223,7 +223,7 @@ class ComponentIndex(LazyMapping[str, tuple[str, int]]):
         return found
 
     def some(self) -> list[str]:
-        """Enough of them to suggest a name from."""
+        """Enough component names to suggest one for a misspelling."""
         firsts = (
             block.parameter(index)
             for block in self._parameters.blocks

@@ -11,6 +11,7 @@ import numpy as np
 
 from ddcompile.errors import ModelError
 from ddcompile.model import densities
+from ddcompile.model.checks import path_text
 from ddcompile.model.expressions import Component, Expression, Number, components_of, evaluate
 from ddcompile.model.intervals import global_bounds
 from ddcompile.model.network import Network
@@ -37,7 +38,7 @@ def hyperparameters_first(parameters: Mapping[str, Parameter]) -> list[Parameter
         return [parameters[name] for name in graphlib.TopologicalSorter(uses).static_order()]
     except graphlib.CycleError as error:
         cycle = error.args[1]
-        message = f"the priors depend on each other in a cycle: {' -> '.join(cycle)}"
+        message = f"the priors depend on each other in a cycle: {path_text(cycle)}"
         raise ModelError(message, parameters[cycle[0]].where) from None
 
 

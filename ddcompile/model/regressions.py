@@ -17,13 +17,12 @@ import numpy as np
 
 ROUNDING = 1e-13  # A sum that is this much smaller than its terms is zero but for rounding.
 
-Apply = Callable[
-    ..., Any
-]  # an operator of `expressions.OPERATORS` and then its operands, which may be floats
+# It takes an operator of `expressions.OPERATORS` and then its operands, which may be floats.
+Apply = Callable[..., Any]
 
 
 class Tracer:
-    """A value that `apply` does the arithmetic on."""
+    """Operator overloading that hands each operation to `apply`, so that plain code can build a graph or a tape."""
 
     __slots__ = ("apply", "value")
 
@@ -152,7 +151,7 @@ class Integral(str):
 
     @cached_property
     def _plan(self) -> tuple[list[tuple[int, list[int]]], int, int]:
-        """By least degree in the moral graph."""
+        """A min-degree elimination order with each node's children at its turn, then `floats` and `work`."""
         hidden = set(range(len(self.parents))) - self.observed - self.kept
         parents = list(map(set, self.parents))
         children: list[set[int]] = [set() for _ in parents]
@@ -190,12 +189,12 @@ class Integral(str):
 
     @property
     def floats(self) -> int:
-        """In the regressions that `integrate` gives."""
+        """How many numbers the regressions hold that `integrate` gives."""
         return self._plan[1]
 
     @property
     def work(self) -> int:
-        """About the operations that it takes."""
+        """An estimate of the arithmetic operations that `integrate` takes."""
         return self._plan[2]
 
     def nodes(self, operands: Iterable[Any]) -> list[Regression]:
@@ -208,7 +207,7 @@ class Integral(str):
 
     @property
     def stds(self) -> list[int]:
-        """Their places among the operands."""
+        """The places of the standard deviations among the operands."""
         return list(itertools.accumulate((2 + len(parents) for parents in self.parents[:-1]), initial=1))
 
     def integrate(self, operands: Iterable[Any], posterior: bool = True) -> list[Regression]:

@@ -26,7 +26,7 @@ Member = TypeVar("Member")
 
 
 class Instances(NamedTuple):
-    """`positions` has the number of each component of a template, and `columns` each of its values, by instance."""
+    """By instance: `positions` has where each of a template's components is in a draw, and `columns` its numbers."""
 
     positions: Mapping[str, np.ndarray]
     columns: Mapping[str, np.ndarray]

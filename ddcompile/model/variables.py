@@ -16,6 +16,7 @@ import numpy as np
 
 from ddcompile.errors import EvidenceError, listing, suggestion
 from ddcompile.model.bins import Bins, bins_of, edge_text, interval
+from ddcompile.model.readonly import frozen
 
 State = str | int | float | bool
 Key = TypeVar("Key", bound=Hashable)
@@ -160,11 +161,7 @@ class Variable:
     def numbers(self) -> np.ndarray | None:
         """Each state's numeric value, or None unless all have one. True is 1, and so is "1"."""
         values = [spelling(state) if isinstance(state, str) else state for state in self.states]
-        if any(isinstance(value, str) for value in values):
-            return None
-        numbers = np.array(values, dtype=float)
-        numbers.flags.writeable = False
-        return numbers
+        return None if any(isinstance(value, str) for value in values) else frozen(np.array(values, float))
 
     @cached_property
     def bins(self) -> Bins | None:

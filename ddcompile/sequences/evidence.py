@@ -57,7 +57,7 @@ class LoopColumns:
     def place(self, name: object) -> Place:
         if found := self.find(name):
             return found
-        if found_step := self.loop.spelt(str(name)):
+        if found_step := self.loop.parse(str(name)):
             raise EvidenceError(f"there is no {name}: the first is {found_step[0].at(found_step[0].first)}")
         unknown = _STEP.sub("", str(name)).replace("[]", "")
         return Place(self.flat.variable(name if self.network.component(name) else unknown).name, None)

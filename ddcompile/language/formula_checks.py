@@ -1,4 +1,7 @@
-"""Checks rows and constraints at a fixed set of parameter values that the constraints allow."""
+"""Checks on loading that each formula is a distribution, at the probes that the constraints allow.
+
+This is testing, and no proof. A fault that it reports is real, and comes with the values that show it.
+"""
 
 from __future__ import annotations
 
@@ -35,13 +38,13 @@ from ddcompile.model.priors import general_priors, ranges
 from ddcompile.model.rows import expressions_of
 from ddcompile.model.statements import Constraint, FormulaRow, Named, Parameter
 
-_TOLERANCE = 1e-8
-_HALVINGS = 20
+_TOLERANCE = 1e-8  # by which a probability may leave [0, 1], or a row miss a sum of one
+_HALVINGS = 20  # They come within a millionth of a constraint's edge, as the probes do of a range's.
 _KEPT_PROBES = 4  # of up to 8 MiB each
 
 
-class Prober:
-    """A *group* is a set of parameters that constraints join, named by one of them."""
+class FormulaChecker:
+    """A *group* is a connected component of the parameters that constraints join, named by one of them."""
 
     def __init__(self, names: Names, constraints: Sequence[Constraint]) -> None:
         self.names = names
@@ -317,7 +320,7 @@ class Prober:
         return {component: values[kept] for component, values in probe.items()}
 
     def _edge(self, test: Expression, probe: Probe, most: int) -> Probe:
-        """Points that only just pass a test, which is where a formula that relies on it would fail."""
+        """Points that only just pass a test, by bisection. A formula that relies on the test would fail there."""
         parameters = [self.names.parameters[name] for name in self._parameters(test)]
         passes = evaluate(test, {}, probe) > 0
         inside, outside = np.flatnonzero(passes), np.flatnonzero(~passes)
