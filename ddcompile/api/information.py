@@ -25,7 +25,7 @@ from ddcompile.information.distribution import JointDistribution
 from ddcompile.information.divergence import divergence
 from ddcompile.information.family import NetworkFamily
 from ddcompile.information.matching import match
-from ddcompile.information.parameters import Whole
+from ddcompile.information.parameters import WholeParameter
 from ddcompile.information.parts import Names, part, suited
 from ddcompile.information.structure import SIDES, with_graph
 from ddcompile.model.binding import needs_binding, not_discrete_error
@@ -142,9 +142,9 @@ def kl(p: Subject, q: Subject, *, of: Names | None = None) -> float:
         raise ModelError("of= names a part of a model, circuit or posterior, and neither side is one")
     of = _listed(of)
     first, second = _narrowed(first, of, second), _narrowed(second, of, first)
-    if not (isinstance(first, Whole) or isinstance(second, Whole)):
+    if not (isinstance(first, WholeParameter) or isinstance(second, WholeParameter)):
         return marginals.divergence(first, second)
-    if not all(isinstance(side, Whole | families.Dirichlet) for side in (first, second)):
+    if not all(isinstance(side, WholeParameter | families.Dirichlet) for side in (first, second)):
         raise ModelError("a whole parameter is compared with a Dirichlet, or with another whole parameter")
     return parameters.divergence(first, second)
 
@@ -155,13 +155,13 @@ def _onto_family(p: Any, family: type[Family], of: Names | None, moment: bool) -
         values = [marginals.numbers(p.network.variables[p.network.names[place]], family) for place in places]
         return MultivariateGaussian(*moments.mean_and_covariance(p, places, values))
     p = _narrowed(p, of, family)
-    if not isinstance(p, Whole):
-        return (marginals.fitted if moment else marginals.nearest)(p, family)
+    if not isinstance(p, WholeParameter):
+        return (marginals.m_projection if moment else marginals.i_projection)(p, family)
     if family is not families.Dirichlet:
         raise ModelError(
             f"all of {p.name} is projected onto a Dirichlet; for a {family.__name__}, name a component"
         )
-    return (parameters.fitted if moment else parameters.nearest)(p)
+    return (parameters.m_projection if moment else parameters.i_projection)(p)
 
 
 def _onto_structure(p: Any, onto: Network | None, moment: bool) -> Projection | Family:

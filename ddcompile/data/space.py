@@ -20,7 +20,7 @@ from ddcompile.data.integrals import Integrated, integrals_of
 from ddcompile.errors import DataError, TooLargeError
 from ddcompile.lowering.graph import lower
 from ddcompile.lowering.noisy_or import chain_noisy_ors
-from ddcompile.lowering.structure import structure, tabled
+from ddcompile.lowering.structure import definitions_as_tables, without_parameters
 from ddcompile.model.cases import Cases
 from ddcompile.model.cuts import discretised
 from ddcompile.model.edits import with_test
@@ -95,7 +95,7 @@ class ParameterSpace:
                 twinned = discretised(network, selection, {})
                 network, self.selectable = with_test(*twinned, "\N{DAGGER}selectable")
             self.selection_inputs = network.requirements.get(self.selectable, ())
-        self.network = network = tabled(chain_noisy_ors(network))
+        self.network = network = definitions_as_tables(chain_noisy_ors(network))
         self.sizes = network.parameters.sizes
         if (needed := BYTES_PER_COMPONENT * self.sizes.sum()) > max(memory, ALWAYS_AFFORDED):
             raise TooLargeError(
@@ -110,7 +110,7 @@ class ParameterSpace:
         self.constraints = network.parameter_constraints
         self.derived: dict[object, Derived] = {}
 
-        self.lowered = lower(structure(network), memory)
+        self.lowered = lower(without_parameters(network), memory)
         self.uncertain: dict[int, np.ndarray] = {}
         self.contexts: dict[int, np.ndarray] = {}
         self.integrals: dict[int, tuple[tuple[int, ...], np.ndarray]] = {}

@@ -12,9 +12,9 @@ import numpy as np
 import scipy
 
 from ddcompile.errors import ImpossibleEvidenceError
+from ddcompile.gaussian.covariance import marginal_stds
 from ddcompile.gaussian.elimination import Elimination
-from ddcompile.gaussian.exact import Substitution
-from ddcompile.gaussian.spread import marginal_stds
+from ddcompile.gaussian.substitution import Substitution
 from ddcompile.gaussian.system import Indices, Sparse, System, finite
 from ddcompile.numerics import LOG_ROOT_TAU
 

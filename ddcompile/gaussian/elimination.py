@@ -38,7 +38,7 @@ class _Householder:
         return scipy.linalg.lapack.dormqr("L", "T", packed, self.scales, other[self.rows], work)[0]
 
 
-class _Step(NamedTuple):
+class _Front(NamedTuple):
     """Rows of the matrix and what earlier steps left are solved for `frontal`; `rest` shortens what is left."""
 
     rows: np.ndarray
@@ -71,7 +71,7 @@ class Elimination:
             width = len(frontal) + len(shared)
             afford(floats := floats + 3 * width * (width + len(rows)), frontal)
 
-        self.steps: list[_Step] = []
+        self.steps: list[_Front] = []
         self.scales = np.zeros(size)
         parents, weights = [np.zeros(0)] * size, [np.zeros(0)] * size
         passed: dict[int, list[tuple[int, np.ndarray, np.ndarray]]] = {}
@@ -94,7 +94,7 @@ class Elimination:
             if len(shared):
                 passed.setdefault(int(block_of[shared].min()), []).append((number, shared, left))
             kept = len(left) if len(shared) else 0
-            self.steps.append(_Step(rows, [source for source, _, _ in arrivals], frontal, first, rest, kept))
+            self.steps.append(_Front(rows, [source for source, _, _ in arrivals], frontal, first, rest, kept))
             self.scales[frontal] = 1 / first.upper.diagonal()
             solved, columns = (
                 np.hstack([first.upper, upper]) * -self.scales[frontal, None],

@@ -11,7 +11,7 @@ import numpy as np
 
 from ddcompile.errors import EvidenceError
 from ddcompile.families.named import tails
-from ddcompile.gaussian.spread import lengths, roots
+from ddcompile.gaussian.covariance import covariance_roots, lengths
 from ddcompile.gaussian.system import System, sparse_rows
 from ddcompile.model.expressions import COMPARISONS, TESTS, Expression, Number, Operation, apply
 from ddcompile.model.linear import linear_form
@@ -93,7 +93,7 @@ def system_moments(system: System, forms: Sequence[Form]) -> tuple[np.ndarray, n
     columns = [[position[name] for name in form if name is not None] for form in forms]
     weights = [[weight for name, weight in form.items() if name is not None] for form in forms]
     matrix = sparse_rows(columns, weights, len(system))
-    ((_, root),) = roots(system.extended(matrix), [len(system) + np.arange(len(forms))])
+    ((_, root),) = covariance_roots(system.extended(matrix), [len(system) + np.arange(len(forms))])
     return apply("+", [matrix @ system.mean, np.array([form.get(None, 0.0) for form in forms])]), root
 
 

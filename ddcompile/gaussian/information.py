@@ -12,7 +12,7 @@ import scipy
 from ddcompile.errors import ModelError, listing
 from ddcompile.families import MultivariateGaussian, SingularGaussian
 from ddcompile.gaussian.conditioning import AGREEMENT, Conditioning
-from ddcompile.gaussian.spread import marginal_stds, roots
+from ddcompile.gaussian.covariance import covariance_roots, marginal_stds
 from ddcompile.gaussian.system import ROUNDING, Indices, System, finite
 
 
@@ -42,7 +42,7 @@ def information_about(system: System, stds: np.ndarray, targets: Indices) -> np.
 
 def joint(system: System, variables: Indices) -> MultivariateGaussian:
     system.afford(5 * len(variables) ** 2, f"a covariance of {len(variables):,} variables is too large")
-    ((_, root),) = roots(system, [variables])
+    ((_, root),) = covariance_roots(system, [variables])
     with np.errstate(over="ignore"):
         mean, covariance = system.mean[variables], finite(root @ root.T)
     if system.stds.all() or log_peak(system, variables) < math.inf:

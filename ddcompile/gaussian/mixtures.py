@@ -40,7 +40,7 @@ class Settings(NamedTuple):
         )
 
 
-class Misfit(EvidenceError):
+class InvalidConfiguration(EvidenceError):
     """A fault at the settings that are `marked`."""
 
     def __init__(self, message: str, marked: Any = True) -> None:
@@ -61,7 +61,9 @@ def terms_at(network: Network, name: str, settings: Settings) -> list[Any]:
         for read in variables_of(*column):
             term = np.where(np.isnan(settings.values.get(read, np.nan)), 1.0, term)
         if (wrong := ~np.isfinite(term) | ((place == 1) & (term < 0))).any():
-            raise Misfit(f"the row of {name} gives normal an argument that it cannot take", wrong)
+            raise InvalidConfiguration(
+                f"the row of {name} gives normal an argument that it cannot take", wrong
+            )
         found.append(term)
     return found
 
@@ -122,7 +124,7 @@ def log_likelihood(network: Network, group: NormalGroup, settings: Settings, axi
         most = np.where(total > -np.inf, determined, 0).max(axis=axis, keepdims=True)
         if (mixed := (total > -np.inf) & (determined < most)).any():
             name = next(name for name in group.members if network.normals[name].exact)
-            raise Misfit(
+            raise InvalidConfiguration(
                 f"these values have a probability in some discrete states, where {name} has no noise, and a density "
                 "in others, so they cannot be weighed; give every row some noise, or observe those states",
                 mixed,

@@ -9,8 +9,8 @@ import numpy as np
 import scipy
 
 from ddcompile.errors import ModelError, listing
+from ddcompile.gaussian.covariance import covariance_roots, lengths, marginal_stds
 from ddcompile.gaussian.information import kl, positions
-from ddcompile.gaussian.spread import lengths, marginal_stds, roots
 from ddcompile.gaussian.system import ROUNDING, Sparse, System, sparse_rows
 from ddcompile.model.checks import parents_first
 from ddcompile.model.network import Network
@@ -99,7 +99,7 @@ def _regressions(p: System, onto: Network | None) -> tuple[System, Sparse]:
         order = np.array([position[name] for name in parents_first(onto.conditionals)])
     p.afford(4 * sum(len(group) ** 2 for group in parents), "this graph has too many parents")
     stds, weights, steps = np.zeros(len(p)), [np.zeros(0)] * len(p), [np.zeros((0, 0))] * len(p)
-    for i, root in roots(p, [[*group, i] for i, group in enumerate(parents)]):
+    for i, root in covariance_roots(p, [[*group, i] for i, group in enumerate(parents)]):
         sizes = lengths(root)
         stds[i] = sizes[-1]
         if parents[i]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ddcompile.inference.predictive import mixture_moments, row_moments
 from ddcompile.inference.row_groups import UnlikeRows
-from ddcompile.inference.row_program import Answered, RowProgram
+from ddcompile.inference.row_program import BlockPosterior, RowProgram
 from ddcompile.inference.rows import Rows, Scores, answer_count
 from ddcompile.lowering.draws import Draws, Values, support_varies
 from ddcompile.model.network import Network
@@ -70,7 +70,7 @@ def score_rows(programs: Programs, rows: Rows, targets: Sequence[str], device: s
 
 
 def _answers(
-    program: RowProgram, block: Answered, name: str, joint: np.ndarray, mixed: Mapping[str, np.ndarray]
+    program: RowProgram, block: BlockPosterior, name: str, joint: np.ndarray, mixed: Mapping[str, np.ndarray]
 ) -> np.ndarray:
     """One target's lines of `Scores.answers`. `mixed` has the components of those in groups."""
     network, rows = program.network, block.rows

@@ -25,7 +25,12 @@ from ddcompile.lowering.draws import Draws, lower_at_draws
 from ddcompile.lowering.graph import Lowered, lower
 from ddcompile.lowering.noisy_or import chain_noisy_ors
 from ddcompile.lowering.query import Query
-from ddcompile.lowering.structure import coupled, structure, tabled, without_measurements
+from ddcompile.lowering.structure import (
+    coupled,
+    definitions_as_tables,
+    without_measurements,
+    without_parameters,
+)
 from ddcompile.model.binding import needs_binding, not_discrete_error
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import Expression, components_of
@@ -88,7 +93,7 @@ class Compiled:
         self.coupled = draws is None and (bool(data and data.hidden) or coupled(self.core))
         with blaming_declared(network):
             self.lowered = lower_for_all_evidence(
-                structure(self.core) if self.coupled else self.core, draws, self.cache
+                without_parameters(self.core) if self.coupled else self.core, draws, self.cache
             )
         self.request = Request(self.everything, self.always_observed, marginals=self.everything)
         if draws:  # Draws leave no zeros or equal entries to prune.
@@ -278,7 +283,7 @@ class Compiled:
 def core_of(network: Network) -> Network:
     """Without noisy-ORs, and without definitions that read measurements."""
     core = chain_noisy_ors(network)
-    return tabled(core) if network.measured else core
+    return definitions_as_tables(core) if network.measured else core
 
 
 def lower_for_all_evidence(

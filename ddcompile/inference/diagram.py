@@ -14,7 +14,7 @@ from ddcompile.inference.measured import conditional_mean
 from ddcompile.inference.program import QueryProgram
 from ddcompile.inference.refusals import blaming_declared
 from ddcompile.lowering.draws import Draws
-from ddcompile.lowering.graph import Lowered, undefined
+from ddcompile.lowering.graph import Lowered, undefined_error
 from ddcompile.lowering.query import Query
 from ddcompile.lowering.terms import Term, define
 from ddcompile.model.checks import check_table_size
@@ -132,7 +132,7 @@ class InfluenceDiagram:
                 # Constraints may rule out the parameters' values at which a formula is undefined.
                 excused = components_of(formula) and lowered.network.parameter_constraints
                 if not excused and not np.isfinite(values).all():
-                    raise undefined(getattr(formula, "where", None))
+                    raise undefined_error(getattr(formula, "where", None))
                 terms.append(
                     Term(scope, np.where(np.isfinite(values), values, 0).reshape(lowered.graph.shape(scope)))
                 )

@@ -11,7 +11,7 @@ import numpy as np
 from ddcompile.compiler.factors import Scope, union
 from ddcompile.errors import TooLargeError
 from ddcompile.inference.conditioned import Conditioned
-from ddcompile.inference.estimates import quantiles
+from ddcompile.inference.estimates import histogram_quantiles
 from ddcompile.inference.histograms import BINS_PER_CELL
 from ddcompile.inference.program import QueryProgram
 from ddcompile.lowering.graph import Lowered, Mean, Strategy
@@ -150,4 +150,6 @@ class _ParameterSampler:
         """Logits, spread over the share of the continuous posterior that each drawn point stands for."""
         marginal, points = self.marginals[axis], self.states[axis]
         shares = marginal.cumsum()[points] - self.random.random(len(points)) * marginal[points]
-        return grid.logits(quantiles(*grid.histogram(marginal, BINS_PER_CELL), shares / marginal.sum()))
+        return grid.logits(
+            histogram_quantiles(*grid.histogram(marginal, BINS_PER_CELL), shares / marginal.sum())
+        )

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from ddcompile.errors import EvidenceError
-from ddcompile.inference.results import Marginal, tails
+from ddcompile.inference.results import Marginal, interval_shares
 from ddcompile.lowering.draws import Values
 from ddcompile.model.network import Network
 from ddcompile.model.readonly import frozen
@@ -69,7 +69,7 @@ class Estimate(Marginal):
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """The values that leave (1 - level) / 2 in each tail."""
-        low, high = map(self._quantile, tails(level))
+        low, high = map(self._quantile, interval_shares(level))
         return low, high
 
     def _quantile(self, share: float) -> float:
@@ -194,10 +194,12 @@ class Histogram(Estimate):
         return points, np.bincount(cells, self._probabilities)
 
     def _quantile(self, share: float) -> float:
-        return self._support.values(quantiles(self._bins, self._probabilities, np.array([share]))).item()
+        return self._support.values(
+            histogram_quantiles(self._bins, self._probabilities, np.array([share]))
+        ).item()
 
 
-def quantiles(bins: np.ndarray, probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def histogram_quantiles(bins: np.ndarray, probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Of a distribution that is even within each bin."""
     bins, probabilities = bins[:, probabilities > 0], probabilities[probabilities > 0]
     cumulative = probabilities.cumsum()

@@ -17,7 +17,7 @@ from ddcompile.lowering.query import Query
 from ddcompile.model.expressions import Expression, components_of, evaluate, variables_of
 
 
-class Side(NamedTuple):
+class EventPass(NamedTuple):
     """ln of the evidence's weight where an event holds, or where it fails, and a number for each reported state.
 
     The numbers are zero if the weight is.
@@ -27,7 +27,7 @@ class Side(NamedTuple):
     numbers: np.ndarray
 
 
-def shares(holds: float, fails: float) -> tuple[float, float]:
+def event_probabilities(holds: float, fails: float) -> tuple[float, float]:
     """The probabilities of an event and its complement, each with all its digits, from their log weights."""
     total = np.logaddexp(holds, fails)
     return math.exp(holds - total), math.exp(fails - total)
@@ -57,7 +57,7 @@ class EventPasses:
         self._chosen = (firsts + 1 - self.starts).repeat(sizes)
         self._chosen += np.arange(len(self._chosen))
 
-    def run(self) -> list[Side]:
+    def run(self) -> list[EventPass]:
         """The variables' marginals or derivatives, end to end, on each side."""
         # A program that is instantiated on the evidence has lost the other states.
         runner = self.solver.whole if self.derivatives else self.solver.runner(self.states)
@@ -67,7 +67,7 @@ class EventPasses:
                 self.states, weights, DOWNWARD | DERIVATIVES * self.derivatives
             )
             numbers = results.take(self._chosen) if log_weight > -math.inf else np.zeros(len(self._chosen))
-            sides.append(Side(log_weight, numbers))
+            sides.append(EventPass(log_weight, numbers))
         return sides
 
     def withdrawn(self, side: int, variables: Scope) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from ddcompile.errors import EvidenceError
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.joint_marginals import few_states, joint_table
-from ddcompile.lowering.graph import undefined
+from ddcompile.lowering.graph import undefined_error
 from ddcompile.lowering.query import Query
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import (
@@ -117,7 +117,7 @@ def mean(conditioned: Conditioned, expression: Expression) -> float:
     marginals, values = program.reporting(watched=factors).flat_marginals(), np.concatenate(pieces)
     values = np.where(marginals > 0, values, 0)
     if not np.isfinite(values).all():
-        raise undefined(expression.where if isinstance(expression, Operation) else None)
+        raise undefined_error(expression.where if isinstance(expression, Operation) else None)
     return _sum_of_means(marginals, values, np.array([len(piece) for piece in pieces]))
 
 

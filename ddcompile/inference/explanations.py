@@ -17,7 +17,7 @@ from ddcompile.errors import EvidenceError, TooLargeError
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.gates import Gates
 from ddcompile.inference.joint_marginals import few_states, joint_table
-from ddcompile.inference.modes import Modes, on_grids
+from ddcompile.inference.modes import ParameterModes, on_grids
 from ddcompile.inference.program import QueryProgram
 from ddcompile.inference.results import Explanation
 from ddcompile.inference.search import Solution, branch_and_bound
@@ -67,7 +67,7 @@ def explanations(
     scopes = (variables,) if small else tuple((variable,) for variable in variables)
     program = conditioned.program(Query(scopes, (), tuple(components), True, bool(components)))
     total = conditioned.log_scaled_weight if program.plain else program.log_weight()
-    modes = Modes(program.lowered, components)
+    modes = ParameterModes(program.lowered, components)
     targets = union(variables, modes.axes) if components else variables
     refined = not (small or components) and not program.plain and on_grids(program.lowered)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ddcompile.inference.estimates import DensityRatio, Histogram, quantiles
+from ddcompile.inference.estimates import DensityRatio, Histogram, histogram_quantiles
 from ddcompile.model.logarithmic import log_one_minus
 from ddcompile.parameters import tails
 from ddcompile.parameters.grids import AdaptiveGrid, log_beta, log_sigmoids
@@ -95,7 +95,7 @@ def _product(
 
     # The new bins are even in the inverse hyperbolic sine of the standardised logit.
     some = np.argsort(starts[:: max(len(starts) // 50_000, 1)]) * max(len(starts) // 50_000, 1)
-    low, centre, high = quantiles(
+    low, centre, high = histogram_quantiles(
         np.stack([starts[some]] * 2), probabilities[some], np.array([0.16, 0.5, 0.84])
     )
     scale = min(max(high - low, 1e-12), 2.0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ddcompile.errors import TooLargeError
 from ddcompile.inference.conditioned import Conditioned
-from ddcompile.inference.events import EventPasses, shares
+from ddcompile.inference.events import EventPasses, event_probabilities
 from ddcompile.inference.sensitivity import curves
 from ddcompile.model.expressions import Expression
 from ddcompile.model.network import Network
@@ -73,7 +73,7 @@ def importance(conditioned: Conditioned, test: Expression) -> tuple[float, dict[
     compiled = conditioned.compiled
     roots = compiled.cache.get(Roots, lambda: _roots(compiled.network), lambda _: 0)
     sides = EventPasses(conditioned, test, roots.variables).run()
-    chances = shares(*(side.log_weight for side in sides))
+    chances = event_probabilities(*(side.log_weight for side in sides))
     if not roots.variables:
         return chances[0], {}
     joint = np.array([chance * side.numbers for chance, side in zip(chances, sides, strict=True)])

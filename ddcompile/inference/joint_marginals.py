@@ -17,7 +17,7 @@ from ddcompile.engine.lanes import WIDTH
 from ddcompile.engine.program import UPWARD
 from ddcompile.inference.compiled import Compiled
 from ddcompile.inference.conditioned import Conditioned
-from ddcompile.inference.program import BRIEF_SEARCH, SPECK, QueryProgram, clamped
+from ddcompile.inference.program import BRIEF_SEARCH, LEAST_POSITIVE, QueryProgram, clamped
 from ddcompile.inference.results import Joint
 from ddcompile.lowering.query import Query
 from ddcompile.model.readonly import frozen
@@ -178,5 +178,5 @@ def _by_rows(program: QueryProgram, scopes: Sequence[Scope], sure: bool) -> list
         for number in numbers[asker]:
             last = scopes[number][-1]
             given = marginals[starts[last] : starts[last] + graph.sizes[last]]
-            tables[number][rows] = np.where(given > 0, np.maximum(given * shares, SPECK), 0).T
+            tables[number][rows] = np.where(given > 0, np.maximum(given * shares, LEAST_POSITIVE), 0).T
     return tables

@@ -19,7 +19,7 @@ def on_grids(lowered: Lowered) -> bool:
     return any(isinstance(strategy, Quadrature) for strategy in lowered.strategy.values())
 
 
-class Modes:
+class ParameterModes:
     """`graph` weighs these components by their joint density, and its `axes` determine them."""
 
     def __init__(self, lowered: Lowered, components: Sequence[str]) -> None:

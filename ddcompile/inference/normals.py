@@ -15,7 +15,7 @@ from ddcompile.gaussian import expectation, mixtures
 from ddcompile.gaussian.mixtures import Form, Settings
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.measured import outcomes
-from ddcompile.inference.predictive import Predictive, Terms
+from ddcompile.inference.predictive import MixtureTerms, Predictive
 from ddcompile.model.dependences import parameters_used
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import (
@@ -129,11 +129,13 @@ class Mixtures:
             weights, settings = self.components(group)
             moments = mixtures.posterior_moments(self.groups, targets, settings)
             for name, (mean, variance) in zip(targets, moments, strict=True):
-                terms = Terms("normal", np.broadcast_arrays(mean, np.sqrt(variance), weights)[:2], weights)
+                terms = MixtureTerms(
+                    "normal", np.broadcast_arrays(mean, np.sqrt(variance), weights)[:2], weights
+                )
                 found[name] = self.mixture(name, terms, settings)
         return found
 
-    def mixture(self, name: str, terms: Terms, settings: Settings) -> Predictive:
+    def mixture(self, name: str, terms: MixtureTerms, settings: Settings) -> Predictive:
         drawn = self.conditioned.compiled.draws is not None or (
             bool(settings.draws) and bool(parameters_in(self.network, self.groups.about([name])))
         )

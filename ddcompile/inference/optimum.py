@@ -18,7 +18,7 @@ from ddcompile.engine.program import TRACE
 from ddcompile.errors import Error, TooLargeError
 from ddcompile.inference import toulbar2
 from ddcompile.inference.refusals import as_declared
-from ddcompile.inference.toulbar2 import Found
+from ddcompile.inference.toulbar2 import Incumbent
 from ddcompile.model.evidence import Evidence
 from ddcompile.numerics import logarithm
 
@@ -30,13 +30,13 @@ REPLANNING = ((1.0, 1.0, False), (8.0, 1.0, True))
 TOLERANCE = 1e-9  # relative or absolute; a log weight this near its bound is proved best
 
 
-def proved(found: Found) -> bool:
+def proved(found: Incumbent) -> bool:
     return math.isclose(found.log_weight, found.log_bound, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
 
 
-def optimum(graph: FactorGraph, evidence: Evidence, seconds: float) -> Found:
+def optimum(graph: FactorGraph, evidence: Evidence, seconds: float) -> Incumbent:
     """The best states of the network's variables that `seconds` allow. Weights leave out the likelihoods' scale."""
-    circuit, advice = _Circuit(graph, evidence), toulbar2.INSTALL
+    circuit, advice = _MaxProduct(graph, evidence), toulbar2.INSTALL
     if circuit.seconds > WORTH_SEARCHING and toulbar2.installed():
         try:
             if found := _searched(circuit, seconds):
@@ -50,10 +50,10 @@ def optimum(graph: FactorGraph, evidence: Evidence, seconds: float) -> Found:
         raise as_declared(solver, evidence.network).reworded(advice=advice)
     states, weights = evidence.states, solver.weights(evidence.likelihoods)
     log_weight, _, picks = solver.runner(states).row(states, weights, TRACE)
-    return Found(picks[:, 0].tolist() if log_weight > -math.inf else None, log_weight, log_weight)
+    return Incumbent(picks[:, 0].tolist() if log_weight > -math.inf else None, log_weight, log_weight)
 
 
-class _Circuit:
+class _MaxProduct:
     """The best plan for max-product so far, or its refusal."""
 
     def __init__(self, graph: FactorGraph, evidence: Evidence) -> None:
@@ -76,12 +76,12 @@ class _Circuit:
             self.solver = min(found, self.solver, key=cost)
 
 
-def _searched(circuit: _Circuit, seconds: float) -> Found | None:
+def _searched(circuit: _MaxProduct, seconds: float) -> Incumbent | None:
     """What toulbar2 finds, or None if it gives way. The planner works while it runs."""
     start, graph, given = time.monotonic(), circuit.graph, circuit.evidence.states[:, 0]
     tables, constant = _tables(graph, circuit.evidence, circuit.request.maximised)
     if constant == -math.inf:
-        return Found(None, -math.inf, -math.inf)
+        return Incumbent(None, -math.inf, -math.inf)
     with toulbar2.searching(graph.sizes, tables, seconds, graph.memory) as search:
         for due, search_effort, patient in REPLANNING:
             if min(circuit.seconds, seconds) > 2 * due and not search.wait(start + due):
@@ -93,7 +93,7 @@ def _searched(circuit: _Circuit, seconds: float) -> Found | None:
             return None
         states, log_weight, log_bound = found or search.stop()
     states = states and np.where(given < 0, states[: len(given)], given).tolist()
-    return Found(states, log_weight + constant, log_bound + constant)
+    return Incumbent(states, log_weight + constant, log_bound + constant)
 
 
 def _tables(

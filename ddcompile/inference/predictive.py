@@ -30,7 +30,7 @@ BLOCK = 2**20  # densities held at a time
 TABLE_TERMS = 1024  # of one row, that are enough to draw the shape of a mixture of draws
 
 
-class Terms(NamedTuple):
+class MixtureTerms(NamedTuple):
     """Members of one named distribution, each with its share of the whole mixture.
 
     `states` has the positions of those that tell them apart.
@@ -41,7 +41,7 @@ class Terms(NamedTuple):
     weights: np.ndarray
     states: Mapping[Variable, np.ndarray] = ReadOnlyDict()
 
-    def thinned(self) -> Terms:
+    def thinned(self) -> MixtureTerms:
         """By systematic resampling."""
         if len(self.weights) <= TABLE_TERMS:
             return self
@@ -64,7 +64,7 @@ class Terms(NamedTuple):
         return evaluate(log, {}, {**given, "x": points}, finite=False)
 
 
-class Component(NamedTuple):
+class MixtureComponent(NamedTuple):
     """One member of a mixture, and the `states` of the discrete variables that lead to it."""
 
     weight: float
@@ -103,7 +103,7 @@ def mixture_terms(
     weights: np.ndarray,
     draws: Values,
     values: Mapping[str, float],
-) -> list[Terms]:
+) -> list[MixtureTerms]:
     """For outcomes that each have a row of the CPT, a weight, and a draw of any parameters that the row uses."""
     terms = []
     read = {name: values[name] for name in table.parents if name in values}
@@ -118,16 +118,16 @@ def mixture_terms(
         states = zip(parents, np.unravel_index(positions[lines], table.numbers.shape), strict=False)
         discrete = {parent: each for parent, each in states if parent.states}
         arguments = np.broadcast_arrays(*arguments, lines)[:-1]
-        terms.append(Terms(row.distribution, arguments, weights[lines], discrete))
+        terms.append(MixtureTerms(row.distribution, arguments, weights[lines], discrete))
     return terms
 
 
-def _tails(terms: Sequence[Terms], cuts: np.ndarray) -> np.ndarray:
+def _tails(terms: Sequence[MixtureTerms], cuts: np.ndarray) -> np.ndarray:
     """P(X < cut) and P(X >= cut), with axes (side, cut)."""
     return sum((each.weights @ each.tails(cuts) for each in terms), np.zeros((2, len(cuts))))
 
 
-def _between(terms: Sequence[Terms], edges: np.ndarray) -> np.ndarray:
+def _between(terms: Sequence[MixtureTerms], edges: np.ndarray) -> np.ndarray:
     """The probability from each edge up to the next. Subtracting within the smaller tail keeps its digits."""
     below, above = _tails(terms, edges)
     return np.where(below[1:] <= 0.5, np.diff(below), -np.diff(above)).clip(0)
@@ -145,7 +145,7 @@ class Predictive(Estimate):
     def __init__(
         self,
         measured: Variable,
-        terms: list[Terms],
+        terms: list[MixtureTerms],
         exact: bool,
         mass: Callable[[float], float | None] | None = None,
     ) -> None:
@@ -172,7 +172,7 @@ class Predictive(Estimate):
         return _between(self._terms, np.array([count, count + 1])).item() if exact is None else exact
 
     @property
-    def components(self) -> list[Component]:
+    def components(self) -> list[MixtureComponent]:
         """The members of the mixture. Where parameters are drawn, there is one for each draw too."""
         found = []
         for terms in self._terms:
@@ -182,7 +182,7 @@ class Predictive(Estimate):
                 zip(weights.tolist(), means.tolist(), (variances**0.5).tolist(), strict=True)
             ):
                 found.append(
-                    Component(*numbers, {v.name: v.states[each[line]] for v, each in states.items()})
+                    MixtureComponent(*numbers, {v.name: v.states[each[line]] for v, each in states.items()})
                 )
         return found
 
@@ -221,7 +221,7 @@ class Predictive(Estimate):
     def __len__(self) -> int:
         return len(self.points)
 
-    def _quantile(self, share: float, terms: Sequence[Terms] = ()) -> float:
+    def _quantile(self, share: float, terms: Sequence[MixtureTerms] = ()) -> float:
         """The least value that has this share at or below it, in the whole mixture or in some `terms`."""
         whole, terms = self._measured.whole, terms or self._terms
 

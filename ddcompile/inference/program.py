@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # A plan for one pattern of evidence may be used only once, so it gets a short search and no pruning.
 BRIEF_SEARCH = 0.3
 BLOCK = 2**22  # marginals held at a time
-SPECK = 1e-300  # stands for a probability that is positive, but too small for a float
+LEAST_POSITIVE = 1e-300  # stands for a probability that is positive, but too small for a float
 
 
 class QueryProgram:
@@ -220,4 +220,4 @@ def keep_possible(
     plain = isinstance(runner, Runner) and not runner.tasks(DOWNWARD, weights)[0]
     if not plain and not marginals[written].all():
         best = runner.rows(states, weights, DOWNWARD | MAXIMISE | LOG_RESULTS).marginals[written]
-        marginals[written] = np.where(best > -math.inf, np.maximum(marginals[written], SPECK), 0)
+        marginals[written] = np.where(best > -math.inf, np.maximum(marginals[written], LEAST_POSITIVE), 0)

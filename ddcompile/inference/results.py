@@ -28,7 +28,7 @@ class NotNumericError(EvidenceError, AttributeError):
     """A distribution over names has no mean. As an AttributeError, it lets `hasattr` work."""
 
 
-def tails(level: float) -> tuple[float, float]:
+def interval_shares(level: float) -> tuple[float, float]:
     """The cumulative probabilities at the ends of an equal-tailed interval."""
     if not (hasattr(level, "__float__") and 0 < level < 1):
         raise EvidenceError(f"an interval's level lies between 0 and 1, such as 0.95, not {level!r}")
@@ -113,7 +113,7 @@ class Marginal(Tabular, Mapping[Any, float]):
         """The lowest and highest states that leave at most (1 - level) / 2 in each tail."""
         order = np.argsort(self._numbers)
         cumulative = np.cumsum(self.probabilities[order])
-        below, above = tails(level)
+        below, above = interval_shares(level)
         ends = np.searchsorted(cumulative, [below * (1 + 1e-12), above * (1 - 1e-12)])
         low, high = self._numbers[order[np.minimum(ends, len(order) - 1)]]
         return float(low), float(high)

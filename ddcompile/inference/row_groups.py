@@ -63,7 +63,7 @@ class RowMixtures(NormalGroups):
         drawn = self.draws.values if self.draws else {}
         try:
             yield mixtures.Settings(states, rows.values, drawn, np.arange(draws)[:, None, None])
-        except mixtures.Misfit as misfit:
+        except mixtures.InvalidConfiguration as misfit:
             marked = np.broadcast_to(misfit.marked, (draws, count, rows.size)).any(axis=(0, 1))
             raise DataError(str(misfit), int(rows.numbered[marked].min())) from None
 

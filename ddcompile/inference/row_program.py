@@ -42,7 +42,7 @@ MOST_WORK = 1e9  # multiply-adds for one case at all the draws, which take about
 FEWEST_DRAWS = 200  # that an average is taken over, however large the network
 
 
-class Answered(NamedTuple):
+class BlockPosterior(NamedTuple):
     """For a block of `rows`: each scope's posterior, with axes (draw, *scope, row).
 
     That first axis has length one where the draws are summed out. `draws` has axes (draw, row). It holds their
@@ -142,7 +142,7 @@ class RowProgram:
             scope = self._scope(self.lowered, table, reported=True)
         return (self.lowered.draw, *scope) if self.apart and self.lowered.draw not in scope else scope
 
-    def blocks(self, device: str = "cpu") -> Iterator[Answered]:
+    def blocks(self, device: str = "cpu") -> Iterator[BlockPosterior]:
         solver = self.solver
         width = solver.selection.weights * bool(self.inputs or self.likelihoods) + int(solver.bounds[-1]) + 1
         step = WIDTH * max(BLOCK * (1 if device == "cpu" else 32) // width // WIDTH, 1)
@@ -155,7 +155,7 @@ class RowProgram:
                 for scope, joint in zip(solver.request.scopes, solver.split(results), strict=True)
             ]
             draws = joints.pop(0) if self.draws else np.ones((1, rows.size))
-            yield Answered(span, rows, log_evidence, draws, joints)
+            yield BlockPosterior(span, rows, log_evidence, draws, joints)
 
     def _run(self, rows: Rows, device: str) -> tuple[np.ndarray, np.ndarray]:
         solver = self.solver

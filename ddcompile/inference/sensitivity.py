@@ -15,7 +15,7 @@ import numpy as np
 
 from ddcompile.compiler.factors import TableFactor
 from ddcompile.inference.conditioned import Conditioned
-from ddcompile.inference.events import shares
+from ddcompile.inference.events import event_probabilities
 from ddcompile.lowering.noisy_or import link_names, triggered
 from ddcompile.lowering.query import Query
 from ddcompile.model.expressions import Expression, components_of, variables_of
@@ -100,7 +100,7 @@ def curves(conditioned: Conditioned, test: Expression, uncertain: bool = False) 
 
     passes = derivatives(holds), derivatives(1 - holds)
     logs, gradients = [log for log, _ in passes], [gradient for _, gradient in passes]
-    chances = shares(*logs)
+    chances = event_probabilities(*logs)
     if min(logs) > -math.inf:
         rises = [chance * gradient for chance, gradient in zip(chances, gradients, strict=True)]
     else:  # An impossible side has no derivative of its logarithm, but it has what the other lacks of the whole.

@@ -37,7 +37,7 @@ POLL = 0.02  # seconds between looks at its memory
 GRACE = 3.0  # seconds for it to report, once it is told to stop
 
 
-class Found(NamedTuple):
+class Incumbent(NamedTuple):
     """The best assignment so far, if any. `log_bound` is -inf where it is proved that none is possible."""
 
     states: list[int] | None
@@ -67,7 +67,7 @@ class Search:
         self._stopped = False
         self._advance = advance
 
-    def wait(self, until: float) -> Found | None:
+    def wait(self, until: float) -> Incumbent | None:
         """The outcome, if the search ends by this `time.monotonic`. It is ended if it passes its memory."""
         while self._process.poll() is None:
             if (left := until - time.monotonic()) <= 0:
@@ -80,7 +80,7 @@ class Search:
                     return self.stop()
         return self._outcome()
 
-    def stop(self) -> Found:
+    def stop(self) -> Incumbent:
         self._stopped = True
         self._process.send_signal(signal.SIGINT)
         try:
@@ -97,16 +97,16 @@ class Search:
             return psutil.Process(self._process.pid).memory_info().rss
         return 0
 
-    def _outcome(self) -> Found:
+    def _outcome(self) -> Incumbent:
         if self._process.returncode != 0 and self._stopped:
-            return Found(None, -math.inf, math.inf)
+            return Incumbent(None, -math.inf, math.inf)
         self._output.seek(0)
         last = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
         if self._process.returncode != 0 or not last.startswith("{"):
             raise Error(f"toulbar2 failed with status {self._process.returncode}: {last}")
         outcome = json.loads(last)
         if outcome["states"] is None and outcome["complete"] and not self._stopped:
-            return Found(None, -math.inf, -math.inf)
+            return Incumbent(None, -math.inf, -math.inf)
         return self._costs.weighed(outcome["states"], outcome["least_cost"])
 
 
@@ -134,12 +134,12 @@ class _Costs:
             file.write(np.floor((top - table.values) * self.scale).tobytes())
         file.seek(0)
 
-    def weighed(self, states: list[int] | None, least_cost: float) -> Found:
+    def weighed(self, states: list[int] | None, least_cost: float) -> Incumbent:
         log_bound = math.fsum(self.tops) - least_cost / self.scale
         if states is None:
-            return Found(None, -math.inf, log_bound)
+            return Incumbent(None, -math.inf, log_bound)
         log_weight = math.fsum(table.values[tuple(states[v] for v in table.scope)] for table in self.tables)
-        return Found(states, log_weight, max(log_weight, log_bound))
+        return Incumbent(states, log_weight, max(log_weight, log_bound))
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from ddcompile.families.named import Moments
-from ddcompile.inference.predictive import Terms
+from ddcompile.inference.predictive import MixtureTerms
 from ddcompile.numerics import LOG_ROOT_TAU
 
 # The double exponential rule on (0, 1), which keeps about ten digits despite a tail or a step at either end.
@@ -41,7 +41,7 @@ def quantiles(low: np.ndarray, high: np.ndarray, shares: np.ndarray) -> np.ndarr
     return np.where(mirrored, -values, values)
 
 
-class CutTerms(Terms):
+class CutTerms(MixtureTerms):
     """The arguments are `mean`, `slope`, `noise`, `low` and `high`."""
 
     def moments(self) -> Moments:

@@ -26,7 +26,7 @@ TAIL = 60.0  # what lies below exp(-TAIL) of the peak does not count
 NEGLIGIBLE = 14.0  # a density that ends this many nats below its peak was cut short, and reached no edge
 
 
-class Ratio:
+class InterpolatedRatio:
     """A density over that of a beta, interpolated between the points of its grid."""
 
     def __init__(self, sampled: DensityRatio) -> None:
@@ -59,7 +59,7 @@ class Ratio:
 
 
 @dataclass(frozen=True)
-class Density:
+class LogitDensity:
     """With probability `weights[i]` a beta(`hits[i]`, `misses[i]`), all times `ratio`. `centre` is near its mass."""
 
     weights: np.ndarray
@@ -67,24 +67,26 @@ class Density:
     misses: np.ndarray
     centre: float
     width: float
-    ratio: Ratio | None = None
+    ratio: InterpolatedRatio | None = None
 
     @staticmethod
-    def of(source: BetaMixture | Histogram | Beta) -> Density:
+    def of(source: BetaMixture | Histogram | Beta) -> LogitDensity:
         if isinstance(source, Histogram):
             assert source.ratio is not None
             weights, hits, misses = np.array([[1.0], [source.ratio.hits], [source.ratio.misses]])
             width = min(max(source.std / (source.mean * source.complement), 1e-12), 1.0)
             centre = math.log(source.mean / source.complement)
-            return Density(weights, hits, misses, centre, width, Ratio(source.ratio))
+            return LogitDensity(weights, hits, misses, centre, width, InterpolatedRatio(source.ratio))
         if isinstance(source, Beta):
-            return Density.mixture(*np.array([[1.0], [source.a], [source.b]]))
-        return Density.mixture(source.weights, source.hits, source.misses)
+            return LogitDensity.mixture(*np.array([[1.0], [source.a], [source.b]]))
+        return LogitDensity.mixture(source.weights, source.hits, source.misses)
 
     @staticmethod
-    def mixture(weights: np.ndarray, hits: np.ndarray, misses: np.ndarray) -> Density:
+    def mixture(weights: np.ndarray, hits: np.ndarray, misses: np.ndarray) -> LogitDensity:
         centre = weights @ (np.log(hits + 1) - np.log(misses + 1))
-        return Density(weights, hits, misses, centre, math.sqrt((1 / (hits + 1) + 1 / (misses + 1)).min()))
+        return LogitDensity(
+            weights, hits, misses, centre, math.sqrt((1 / (hits + 1) + 1 / (misses + 1)).min())
+        )
 
     @property
     def beta(self) -> Beta | None:
@@ -156,7 +158,7 @@ class Density:
         log_mass, mean = self._integrate(lambda t, logs: logs - log_sigmoids(t).sum(axis=0))
         return log_mass - float(mean)
 
-    def kl(self, other: Density) -> float:
+    def kl(self, other: LogitDensity) -> float:
         if self.beta and other.beta:
             return self.beta.kl(other.beta)
         unknown = TooLargeError(

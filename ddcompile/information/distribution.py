@@ -72,7 +72,7 @@ class JointDistribution:
         return [Term((variable,), logarithm(self.evidence.indicator(variable))) for variable in variables]
 
 
-def carried(weight: LogWeight, aligned: AlignedGraph) -> tuple[float, list[Term]]:
+def aligned_log_weight(weight: LogWeight, aligned: AlignedGraph) -> tuple[float, list[Term]]:
     """The guest's log weight as a constant and tables over the host's variables."""
     count, terms = len(aligned.alignment.places), list(map(aligned.term, weight.summed))
     for factor in map(aligned.guest.factors.__getitem__, weight.plain):

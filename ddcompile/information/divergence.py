@@ -7,7 +7,7 @@ import numpy as np
 from ddcompile.errors import TooLargeError
 from ddcompile.inference.expected_log import ExpectedLog, TableMarginals, difference
 from ddcompile.inference.refusals import as_declared
-from ddcompile.information.distribution import JointDistribution, carried
+from ddcompile.information.distribution import JointDistribution, aligned_log_weight
 from ddcompile.information.matching import AlignedGraph, match
 from ddcompile.lowering.noisy_or import link_names
 from ddcompile.lowering.terms import Term
@@ -16,7 +16,7 @@ from ddcompile.model.network import Network
 from ddcompile.model.statements import Conditional, NoisyOr
 
 
-def shares(first: Network, second: Network, statement: Conditional) -> bool:
+def same_conditional(first: Network, second: Network, statement: Conditional) -> bool:
     """Whether both networks have this very conditional, over the same states and with no parameter in it."""
     names = (*statement.parents, statement.child)
     return (
@@ -37,7 +37,7 @@ class _Comparison:
         gates = [
             s
             for s in p.network.conditionals.values()
-            if isinstance(s, NoisyOr) and shares(p.network, q.network, s)
+            if isinstance(s, NoisyOr) and same_conditional(p.network, q.network, s)
         ]
         ours, theirs = (
             side.log_weight(
@@ -49,7 +49,7 @@ class _Comparison:
 
         graph = p.program.lowered.graph
         aligned = AlignedGraph(graph, q.lowered.graph, self.alignment)
-        constant, losses = carried(theirs, aligned)
+        constant, losses = aligned_log_weight(theirs, aligned)
         gains = [Term((), np.array(ours.constant - constant)), *ours.tables(graph).values(), *ours.summed]
         wanted = [
             *(term.scope for term in gains + losses),

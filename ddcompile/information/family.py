@@ -19,7 +19,7 @@ from ddcompile.inference.entropy import entropy
 from ddcompile.inference.parameters import prior_means
 from ddcompile.information.distribution import JointDistribution
 from ddcompile.information.moments import expected_statistics
-from ddcompile.information.structure import Structure
+from ddcompile.information.structure import ProjectionFamily
 from ddcompile.model.dependences import parameters_used
 from ddcompile.model.expressions import evaluate
 from ddcompile.model.network import Network
@@ -66,7 +66,7 @@ class NetworkFamily:
                 "tied, constrained or transformed parameters couple this model's rows, so its variables' joint "
                 "is no product of tables; take the family of ddc.m_project(model, onto=model) instead"
             )
-        self._structure = Structure.of(self.network, self.network)
+        self._structure = ProjectionFamily.of(self.network, self.network)
         self.linear = is_linear(self.network)
 
     def __reduce__(self) -> tuple[Any, ...]:

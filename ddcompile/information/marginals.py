@@ -15,7 +15,7 @@ from ddcompile.families.named import state_probabilities
 from ddcompile.inference.estimates import BetaMixture, Estimate, Histogram
 from ddcompile.inference.results import Joint, Marginal
 from ddcompile.information import reals
-from ddcompile.information.densities import Density
+from ddcompile.information.densities import LogitDensity
 from ddcompile.information.matching import match, state_order
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Factor
@@ -48,13 +48,13 @@ def described(p: Small) -> str:
     return f"the marginal of {p.name}" if isinstance(p, Marginal) else f"a {type(p).__name__}"
 
 
-def density(p: Small) -> Density | None:
+def density(p: Small) -> LogitDensity | None:
     """p as a continuous distribution between 0 and 1, if it is one. The paper's grid is discrete, and ends at 1."""
     if reals.is_real(p):
         return None
     if isinstance(p, families.Dirichlet) and len(p.exponents) == 2:
         p = families.Beta(*p.exponents)
-    return Density.of(p) if isinstance(p, Histogram | BetaMixture | families.Beta) else None
+    return LogitDensity.of(p) if isinstance(p, Histogram | BetaMixture | families.Beta) else None
 
 
 def relative_entropy(p: np.ndarray, q: np.ndarray) -> float:
@@ -156,7 +156,7 @@ def divergence(p: Small, q: Small) -> float:
 
 def _by_projection(p: Small, entropy: float, q: Family) -> float:
     """The divergence splits at the M-projection onto q's family, whose base measure must be constant."""
-    nearest = fitted(p, q._family())
+    nearest = m_projection(p, q._family())
     return max(nearest.entropy() - entropy, 0.0) + nearest.kl(q)
 
 
@@ -179,12 +179,12 @@ def _across_families(p: Family, q: Family) -> float:
     return _by_projection(p, p.entropy(), q)
 
 
-def fitted(p: Small, family: type[Family]) -> Family:
+def m_projection(p: Small, family: type[Family]) -> Family:
     """The M-projection: the member whose expected statistics are p's."""
     if isinstance(p, family):
         return p
     if reals.is_real(p):
-        return reals.fitted(p, family)
+        return reals.m_projection(p, family)
     if family is families.Gaussian and isinstance(p, Estimate | Family) and np.ndim(p.mean) == 0:  # type: ignore[union-attr]
         return families.Gaussian(p.mean, p.std)  # type: ignore[union-attr]
     if continuous := density(p):
@@ -217,14 +217,14 @@ def fitted(p: Small, family: type[Family]) -> Family:
     )
 
 
-def nearest(p: Small, family: type[Family]) -> Family:
+def i_projection(p: Small, family: type[Family]) -> Family:
     """The I-projection: the member q with the least KL(q || p) that a local search finds.
 
     Against a discrete marginal, a member is shared out among the states as the language's named distributions are.
     """
-    start, continuous = fitted(p, family), density(p)
+    start, continuous = m_projection(p, family), density(p)
     if continuous and family is families.Dirichlet:
-        return fitted(nearest(p, families.Beta), family)
+        return m_projection(i_projection(p, families.Beta), family)
     if (
         start is p
         or family is families.Categorical
@@ -234,7 +234,7 @@ def nearest(p: Small, family: type[Family]) -> Family:
     if isinstance(p, Marginal) and family is families.Bernoulli:
         return start
     if continuous and isinstance(start, families.Beta):
-        return _search(start, [], lambda q: Density.of(q).kl(continuous), p)  # type: ignore[arg-type]
+        return _search(start, [], lambda q: LogitDensity.of(q).kl(continuous), p)  # type: ignore[arg-type]
     if continuous or reals.is_real(p) or not isinstance(p, Marginal) or family not in _BINNED:
         raise ModelError(f"there is no I-projection of {described(p)} onto the {family.__name__} family")
 

@@ -17,12 +17,12 @@ from ddcompile.engine.runner import NO_WEIGHTS
 from ddcompile.errors import ModelError
 from ddcompile.inference.entropy import entropy
 from ddcompile.inference.expected_log import TableMarginals
-from ddcompile.inference.program import SPECK
+from ddcompile.inference.program import LEAST_POSITIVE
 from ddcompile.inference.refusals import blaming_declared
 from ddcompile.information.distribution import JointDistribution
 from ddcompile.information.divergence import divergence
 from ddcompile.information.matching import AlignedGraph
-from ddcompile.information.structure import Projected, Structure, conditional, unless_too_large
+from ddcompile.information.structure import Projected, ProjectionFamily, conditional, unless_too_large
 from ddcompile.lowering.graph import Lowered
 from ddcompile.lowering.terms import Term
 from ddcompile.model.network import Network
@@ -47,7 +47,7 @@ class ExpectedStatistics(NamedTuple):
     marginals: list[np.ndarray]
 
 
-def expected_statistics(p: JointDistribution, structure: Structure) -> ExpectedStatistics:
+def expected_statistics(p: JointDistribution, structure: ProjectionFamily) -> ExpectedStatistics:
     lowered, factors = structure.lower(p.program.lowered.graph.memory)
     summands = [number for terms in lowered.summands for number, _ in terms]
     aligned = AlignedGraph(p.program.lowered.graph, lowered.graph, structure.alignment)
@@ -62,7 +62,7 @@ def expected_statistics(p: JointDistribution, structure: Structure) -> ExpectedS
     return ExpectedStatistics(lowered, factors, summands, marginals)
 
 
-class Match(NamedTuple):
+class MomentMatch(NamedTuple):
     """The projection's tables and features' weights, its cross entropy from p, and whether the statistics match."""
 
     tables: list[np.ndarray]
@@ -71,12 +71,12 @@ class Match(NamedTuple):
     converged: bool
 
 
-def matched(p: JointDistribution, structure: Structure) -> Match:
+def match_moments(p: JointDistribution, structure: ProjectionFamily) -> MomentMatch:
     expected = expected_statistics(p, structure)
     targets = expected.marginals
     if structure.directed:
         cross = math.fsum(entr(joint).sum() - entr(joint.sum(axis=-1)).sum() for joint in targets)
-        return Match(list(map(conditional, targets)), [], cross, True)
+        return MomentMatch(list(map(conditional, targets)), [], cross, True)
     if structure.base.conditionals or structure.base.constraints:
         ones = [np.ones(target.shape) for target in targets[: len(expected.factors)]]
         uniform = JointDistribution(structure.member(ones, [0.0] * len(structure.features)))
@@ -89,9 +89,9 @@ def matched(p: JointDistribution, structure: Structure) -> Match:
 
 
 def m_projection(p: JointDistribution, onto: Network | None) -> Projected:
-    structure = Structure.of(p.network, onto)
+    structure = ProjectionFamily.of(p.network, onto)
     with blaming_declared(p.network):
-        tables, weights, cross_entropy, converged = matched(p, structure)
+        tables, weights, cross_entropy, converged = match_moments(p, structure)
     kl = unless_too_large(lambda: max(cross_entropy - entropy(p.conditioned), 0.0))
     return Projected(structure.member(tables, weights), kl, converged)
 
@@ -148,7 +148,7 @@ class _LogLinear:
         """The input tables, each scaled to a largest entry of one, and their logarithms where they are alive."""
         logs = self.slopes * parameters[self.owners]
         logs[self.dead] = -np.inf
-        logs = np.maximum(logs - self._spread(np.maximum, logs), math.log(SPECK))
+        logs = np.maximum(logs - self._spread(np.maximum, logs), math.log(LEAST_POSITIVE))
         weights = np.exp(logs)
         weights[self.dead] = 0
         return weights, logs
@@ -168,11 +168,11 @@ class _LogLinear:
             rows.append(conditional(joint, [axis for axis, variable in enumerate(scope) if variable in met]))
             met.update(scope)
         entries = np.concatenate([*rows, np.ones(self.count - self.entries)], axis=None)
-        return np.log(np.maximum(entries, SPECK))
+        return np.log(np.maximum(entries, LEAST_POSITIVE))
 
-    def fit(self) -> Match:
+    def fit(self) -> MomentMatch:
         if not self.count:
-            return Match([], [], self.solver.whole.row(NO_STATES, NO_WEIGHTS, UPWARD)[0], True)
+            return MomentMatch([], [], self.solver.whole.row(NO_STATES, NO_WEIGHTS, UPWARD)[0], True)
         from scipy.optimize import minimize
 
         # Measuring each parameter in its statistic's standard deviations makes the Hessian's diagonal one.
@@ -203,4 +203,4 @@ class _LogLinear:
         shaped = [
             table.reshape(target.values.shape) for table, target in zip(tables, self.tables, strict=False)
         ]
-        return Match(shaped, best[self.entries :].tolist(), cross_entropy, converged)
+        return MomentMatch(shaped, best[self.entries :].tolist(), cross_entropy, converged)

@@ -16,7 +16,7 @@ from ddcompile.inference.estimates import Estimate
 from ddcompile.inference.joint_marginals import joint_marginals
 from ddcompile.inference.parameters import DirichletMixture, estimates, mixtures
 from ddcompile.information import marginals
-from ddcompile.information.densities import Density
+from ddcompile.information.densities import LogitDensity
 from ddcompile.lowering.query import Query
 from ddcompile.parameters.counts import log_moment
 from ddcompile.parameters.strategy import Quadrature, SumChain
@@ -26,7 +26,7 @@ TOLERANCE = 1e-6
 TAIL = 30.0  # nats by which each stick's density falls before its points end
 
 
-class Whole(NamedTuple):
+class WholeParameter(NamedTuple):
     """A parameter of three or more components, under evidence."""
 
     conditioned: Conditioned
@@ -73,7 +73,7 @@ def _expected_logs(mixture: DirichletMixture) -> np.ndarray:
     )
 
 
-def fitted(p: Whole) -> families.Dirichlet:
+def m_projection(p: WholeParameter) -> families.Dirichlet:
     """The Dirichlet with the same expected logarithms."""
     if mixture := p.mixture():
         if len(mixture.weights) == 1:
@@ -89,9 +89,9 @@ def fitted(p: Whole) -> families.Dirichlet:
     return families.Dirichlet.from_moments(logs)
 
 
-def nearest(p: Whole) -> families.Dirichlet:
+def i_projection(p: WholeParameter) -> families.Dirichlet:
     """The Dirichlet q with the least KL(q || p), searched for from the M-projection."""
-    start, mixture = fitted(p), _as_mixture(p)
+    start, mixture = m_projection(p), _as_mixture(p)
     if len(mixture.weights) == 1:
         return start
     from scipy.optimize import minimize
@@ -104,11 +104,11 @@ def nearest(p: Whole) -> families.Dirichlet:
     return families.Dirichlet(np.exp(found.x))
 
 
-def divergence(p: Whole | families.Dirichlet, q: Whole | families.Dirichlet) -> float:
-    resolutions = [side.resolution if isinstance(side, Whole) else None for side in (p, q)]
+def divergence(p: WholeParameter | families.Dirichlet, q: WholeParameter | families.Dirichlet) -> float:
+    resolutions = [side.resolution if isinstance(side, WholeParameter) else None for side in (p, q)]
     if not any(resolutions):
         return _divergence(_as_mixture(p), _as_mixture(q))
-    if isinstance(p, Whole) and isinstance(q, Whole) and p.resolution == q.resolution:
+    if isinstance(p, WholeParameter) and isinstance(q, WholeParameter) and p.resolution == q.resolution:
         ours, theirs = p.on_grid(), q.on_grid()
         if ours.shape == theirs.shape:
             return marginals.relative_entropy(ours, theirs)
@@ -126,7 +126,7 @@ def _divergence(ours: DirichletMixture, theirs: DirichletMixture) -> float:
     return max(base.kl(other) + float(shift) + _expected_log(ours, ours) - _expected_log(ours, theirs), 0.0)
 
 
-def _as_mixture(side: Whole | families.Dirichlet) -> DirichletMixture:
+def _as_mixture(side: WholeParameter | families.Dirichlet) -> DirichletMixture:
     if isinstance(side, families.Dirichlet):
         return DirichletMixture(side.exponents, np.ones(1), np.zeros((1, len(side.exponents))))
     if mixture := side.mixture():
@@ -171,7 +171,7 @@ def _by_quadrature(under: DirichletMixture, of: DirichletMixture) -> float:
             break
         logs, left, widths = list[np.ndarray](), np.zeros(()), np.zeros(())
         for hits, misses in zip(pseudo_counts.T, rests.T[1:], strict=False):
-            t, steps = Density.mixture(under.weights, hits, misses).nodes(count - 1, TAIL)
+            t, steps = LogitDensity.mixture(under.weights, hits, misses).nodes(count - 1, TAIL)
             logs = [*(earlier[..., None] for earlier in logs), left[..., None] + special.log_expit(t)]
             left = left[..., None] + special.log_expit(-t)
             widths = widths[..., None] + np.log(steps)

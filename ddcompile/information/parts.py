@@ -10,20 +10,20 @@ from ddcompile.inference.joint_marginals import joint
 from ddcompile.inference.parameters import marginal
 from ddcompile.inference.results import Marginal
 from ddcompile.information.distribution import JointDistribution
-from ddcompile.information.parameters import Whole
+from ddcompile.information.parameters import WholeParameter
 from ddcompile.model.network import Network
 
 Names = Iterable[str] | str
 
 
-def part(p: JointDistribution, of: Names) -> Marginal | Whole:
+def part(p: JointDistribution, of: Names) -> Marginal | WholeParameter:
     """A variable, several, a component, or a whole parameter. One of two components stands for both."""
     if not isinstance(of, str):
         return joint(p.conditioned, of)
     if (parameter := p.network.parameters.get(of)) is None:
         return marginal(p.conditioned, of)
     if len(parameter.components) > 2:
-        return Whole(p.conditioned, of)
+        return WholeParameter(p.conditioned, of)
     return marginal(p.conditioned, parameter.components[0])
 
 

@@ -41,7 +41,7 @@ def positive(p: Real) -> bool:
     return bool(_cells(p)[0].min() > 0)
 
 
-def fitted(p: Real, family: type[Family]) -> Family:
+def m_projection(p: Real, family: type[Family]) -> Family:
     """The M-projection."""
     if not math.isfinite(p.std if family is families.Gaussian else p.mean):
         raise ModelError(f"the tails of {p.name} are too heavy for it to have a nearest {family.__name__}")

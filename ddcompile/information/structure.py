@@ -11,7 +11,7 @@ import numpy as np
 
 from ddcompile.compiler.factors import NONE, TableFactor
 from ddcompile.errors import ModelError, TooLargeError, suggestion
-from ddcompile.information.divergence import shares
+from ddcompile.information.divergence import same_conditional
 from ddcompile.information.matching import VariableAlignment, match
 from ddcompile.lowering.graph import Lowered, lower
 from ddcompile.model.checks import check_table_size, parents_first
@@ -42,7 +42,7 @@ def unless_too_large(kl: Callable[[], float]) -> float | TooLargeError:
 
 
 @dataclass(frozen=True)
-class Structure:
+class ProjectionFamily:
     """Free `tables` and `features` on top of `base`, which holds the variables, definitions and constraints.
 
     If `directed`, each table is its last variable's conditional; otherwise it is a factor. The structure is the
@@ -56,10 +56,10 @@ class Structure:
     alignment: VariableAlignment
 
     @staticmethod
-    def of(p: Network, onto: Network | None) -> Structure:
+    def of(p: Network, onto: Network | None) -> ProjectionFamily:
         if onto is None:
             alignment = VariableAlignment(list(range(len(p.variables))), {})
-            return Structure(
+            return ProjectionFamily(
                 Network(p.variables, {}, name=p.name), [(n,) for n in p.names], (), True, alignment
             )
         alignment = match(p.variables.values(), onto.variables.values(), SIDES)
@@ -69,14 +69,16 @@ class Structure:
             name: statement
             for name, statement in onto.conditionals.items()
             if isinstance(statement, Definition)
-            and (shares(p, onto, statement) if directed else not components_of(statement.expression))
+            and (
+                same_conditional(p, onto, statement) if directed else not components_of(statement.expression)
+            )
         }
         tables = [(*s.parents, name) for name, s in onto.conditionals.items() if name not in kept]
         for scope in tables:
             check_table_size(scope, (len(onto.variables[name].states) for name in scope))
         tables += (factor.scope for factor in onto.factors if factor.scope)
         base = Network(onto.variables, kept, constraints=onto.variable_constraints, name=p.name)
-        return Structure(base, tables, onto.features, directed, alignment)
+        return ProjectionFamily(base, tables, onto.features, directed, alignment)
 
     @property
     def edgeless(self) -> bool:

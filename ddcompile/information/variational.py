@@ -15,13 +15,13 @@ import numpy as np
 from ddcompile.errors import ModelError, TooLargeError
 from ddcompile.inference.flat_tables import FlatTables
 from ddcompile.inference.refusals import blaming_declared
-from ddcompile.information.ascent import Ascent
-from ddcompile.information.distribution import JointDistribution, carried
+from ddcompile.information.distribution import JointDistribution, aligned_log_weight
 from ddcompile.information.divergence import divergence
 from ddcompile.information.matching import AlignedGraph
 from ddcompile.information.mean_field import MeanField
-from ddcompile.information.moments import matched
-from ddcompile.information.structure import Projected, Structure, unless_too_large
+from ddcompile.information.moments import match_moments
+from ddcompile.information.structure import Projected, ProjectionFamily, unless_too_large
+from ddcompile.information.structured_mean_field import StructuredMeanField
 from ddcompile.lowering.terms import Term
 from ddcompile.model.checks import parents_first
 from ddcompile.model.network import Network
@@ -35,10 +35,10 @@ Start = tuple[Sequence[np.ndarray], Sequence[float]]
 
 def i_projection(p: JointDistribution, onto: Network | None) -> Projected:
     with blaming_declared(p.network):
-        return _best_end(p, Structure.of(p.network, onto))
+        return _best_end(p, ProjectionFamily.of(p.network, onto))
 
 
-def _best_end(p: JointDistribution, structure: Structure) -> Projected:
+def _best_end(p: JointDistribution, structure: ProjectionFamily) -> Projected:
     try:
         compiled = p.program is not None
     except TooLargeError:
@@ -46,7 +46,7 @@ def _best_end(p: JointDistribution, structure: Structure) -> Projected:
     starts: list[Start] = []
     if compiled:
         with contextlib.suppress(TooLargeError, ModelError):
-            starts.append(matched(p, structure)[:2])
+            starts.append(match_moments(p, structure)[:2])
     if starts and not structure.edgeless:
         first = _judged(p, structure.member(*starts[0]), True)
         if isinstance(first.kl, float) and first.kl <= EXACT:
@@ -55,7 +55,7 @@ def _best_end(p: JointDistribution, structure: Structure) -> Projected:
     lowered, factors = structure.lower(p.lowered.graph.memory, whole=True)
     aligned = AlignedGraph(lowered.graph, p.lowered.graph, structure.alignment.inverse())
     observed = [*p.evidence.known, *p.evidence.likelihoods]
-    terms = [*carried(p.log_weight(), aligned)[1], *map(aligned.term, p.findings(observed))]
+    terms = [*aligned_log_weight(p.log_weight(), aligned)[1], *map(aligned.term, p.findings(observed))]
     scopes = [lowered.graph.factors[number].scope for number in factors]
     beliefs = [_to_guest(structure, belief) for belief in _beliefs(p, compiled)]
 
@@ -72,7 +72,7 @@ def _best_end(p: JointDistribution, structure: Structure) -> Projected:
     ends = [(*starts[-1], converged)]
     if not (plain and structure.edgeless):
         features = [summands[0] for summands in lowered.summands]
-        ascent = Ascent(aligned.graph, factors, features, terms, structure.directed)
+        ascent = StructuredMeanField(aligned.graph, factors, features, terms, structure.directed)
         ends = [ascent.ascend(*start) for start in starts]
     found = [_judged(p, structure.member(tables, weights), converged) for tables, weights, converged in ends]
     return min(
@@ -85,7 +85,7 @@ def _judged(p: JointDistribution, network: Network, converged: bool) -> Projecte
     return Projected(network, kl, converged and kl != math.inf)
 
 
-def _to_guest(structure: Structure, marginals: list[np.ndarray]) -> list[np.ndarray]:
+def _to_guest(structure: ProjectionFamily, marginals: list[np.ndarray]) -> list[np.ndarray]:
     alignment = structure.alignment
     return [
         alignment.to_guest((variable,), marginals[place]) for variable, place in enumerate(alignment.places)
@@ -122,7 +122,10 @@ def _forward(p: JointDistribution, random: np.random.Generator) -> list[int]:
 
 
 def _product(
-    structure: Structure, scopes: Sequence[tuple[int, ...]], marginals: list[np.ndarray], others: list[Start]
+    structure: ProjectionFamily,
+    scopes: Sequence[tuple[int, ...]],
+    marginals: list[np.ndarray],
+    others: list[Start],
 ) -> list[np.ndarray]:
     """The structure's tables for a product of marginals. A row that this never reaches is the M-projection's."""
     tables = []

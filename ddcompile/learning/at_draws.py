@@ -10,7 +10,7 @@ from ddcompile.compiler.cache import Cache
 from ddcompile.data.space import ParameterSpace
 from ddcompile.families.named import TINY
 from ddcompile.inference.averages import ENOUGH_DRAWS
-from ddcompile.inference.row_program import Answered, RowProgram, affordable_draws
+from ddcompile.inference.row_program import BlockPosterior, RowProgram, affordable_draws
 from ddcompile.inference.rows import Rows
 from ddcompile.learning.result import BYTES_PER_DRAWN, Result
 from ddcompile.lowering.draws import Draws
@@ -39,7 +39,7 @@ def at_each_draw(
     scopes: Sequence[tuple[str, ...]],
     memory: float,
     device: str = "cpu",
-) -> Iterator[tuple[slice, Answered]]:
+) -> Iterator[tuple[slice, BlockPosterior]]:
     """Blocks of draws, each with the answers for a block of rows at each of them."""
     step, order = affordable_draws(network, draws, rows, scopes, memory), tuple[str, ...]()
     for start in range(0, len(draws), step):

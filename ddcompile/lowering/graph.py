@@ -106,7 +106,7 @@ def lower(
     return lowering.finish(summands)
 
 
-def undefined(where: Location | None) -> ModelError:
+def undefined_error(where: Location | None) -> ModelError:
     return ModelError(
         "this is undefined for some states: look for a division by zero, a log of zero or a value past 1.8e308",
         where,
@@ -211,5 +211,5 @@ class Lowering:
         """An expression over parameters may be undefined where the constraints rule them out."""
         term = (terms or self.terms).of(expression, purpose)
         if np.isnan(term.values).any() and not components_of(expression):
-            raise undefined(where)
+            raise undefined_error(where)
         return term

@@ -74,7 +74,7 @@ def without_measurements(network: Network) -> Network:
     return replace(network, conditionals={**network.conditionals, **uniform}) if uniform else network
 
 
-def structure(network: Network) -> Network:
+def without_parameters(network: Network) -> Network:
     """The same graph, in which whatever depends on a parameter is uniform."""
     conditionals: dict[str, Conditional] = dict(network.conditionals)
     for name, statement in network.conditionals.items():
@@ -91,7 +91,7 @@ def structure(network: Network) -> Network:
     )
 
 
-def tabled(network: Network) -> Network:
+def definitions_as_tables(network: Network) -> Network:
     """The same model, with each definition that compares parameters or measurements as a CPT of 0s and 1s."""
     conditionals = dict(network.conditionals)
     for name, statement in network.conditionals.items():

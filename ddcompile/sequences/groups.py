@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ddcompile.gaussian import mixtures
-from ddcompile.inference.predictive import Predictive, Terms
+from ddcompile.inference.predictive import MixtureTerms, Predictive
 from ddcompile.inference.row_groups import RowMixtures
 from ddcompile.inference.rows import Rows
 from ddcompile.lowering.draws import Draws
@@ -76,7 +76,7 @@ class StepGroups(RowMixtures):
         means, variances = self.moments_of(name, row)[..., 0][kept].T
         free = [replace(variables[parent], name=rename(parent)) for parent in self.free(group)]
         states = np.unravel_index(kept[1], (1, *(parent.size for parent in free)))[1:]
-        terms = Terms(
+        terms = MixtureTerms(
             "normal", (means, np.sqrt(variances)), weights[kept], dict(zip(free, states, strict=True))
         )
         return Predictive(replace(variables[name], name=called), [terms], self.draws is None)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ddcompile.data.statespace import StateSpace
 from ddcompile.data.windows import windows_of
-from ddcompile.gaussian.mixtures import AGREEMENT, Misfit, Settings
+from ddcompile.gaussian.mixtures import AGREEMENT, InvalidConfiguration, Settings
 from ddcompile.lowering.draws import Draws
 from ddcompile.model.binding import overflow_message
 from ddcompile.model.cases import Cases
@@ -102,7 +102,7 @@ class KalmanChain(Chain):
         for held, lines, settings in self._parts(stretch, point):
             try:
                 parts.append((lines, self.model.terms_at(held, settings)))
-            except Misfit as misfit:
+            except InvalidConfiguration as misfit:
                 step = lines[np.broadcast_to(misfit.marked, len(lines))][0]
                 self.readings.refuse(str(misfit), stretch.start + step)
         terms = []

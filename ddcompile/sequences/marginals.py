@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ddcompile.inference.predictive import Predictive, Terms, mixture_terms
+from ddcompile.inference.predictive import MixtureTerms, Predictive, mixture_terms
 from ddcompile.inference.results import Marginal
 from ddcompile.inference.row_tables import RowTables
 from ddcompile.inference.rows import Rows
@@ -25,7 +25,9 @@ def certain(name: str, value: float) -> Marginal:
 def gaussians(name: str, means: np.ndarray, stds: np.ndarray, weights: np.ndarray, exact: bool) -> Predictive:
     """A mixture with a component for each draw."""
     kept = weights > 0
-    return Predictive(Variable(name, ()), [Terms("normal", (means[kept], stds[kept]), weights[kept])], exact)
+    return Predictive(
+        Variable(name, ()), [MixtureTerms("normal", (means[kept], stds[kept]), weights[kept])], exact
+    )
 
 
 def predictive(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ddcompile.data.statespace import columns_of
 from ddcompile.lowering.noisy_or import chain_noisy_ors, link_names
-from ddcompile.lowering.structure import tabled
+from ddcompile.lowering.structure import definitions_as_tables
 from ddcompile.model.checks import parents_first
 from ddcompile.model.expressions import Value
 from ddcompile.model.loop import OUTSIDE, Lagged
@@ -42,7 +42,7 @@ class Template:
         self.flat = flattened(network)
         self.phases = max(loop.last - loop.first + 1, 2)
         steps = unrolled(network, self.phases)
-        self.core = tabled(chain_noisy_ors(steps))
+        self.core = definitions_as_tables(chain_noisy_ors(steps))
         self._spots: dict[str, tuple[str, int | None]] = {}
         for name in steps.variables:
             found = loop.locate(name)

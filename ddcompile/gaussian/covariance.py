@@ -23,7 +23,7 @@ def marginal_stds(system: System, targets: Indices) -> np.ndarray:
     return finite(stds[targets])
 
 
-def roots(system: System, groups: Sequence[Indices]) -> Iterator[tuple[int, np.ndarray]]:
+def covariance_roots(system: System, groups: Sequence[Indices]) -> Iterator[tuple[int, np.ndarray]]:
     """Each group's number and its root, in no particular order."""
     # A child of the whole group keeps its members together until the sweep reaches it.
     watched = system.extended(sparse_rows(groups, [np.zeros(len(group)) for group in groups], len(system)))

@@ -19,7 +19,7 @@ from ddcompile.compiler.factors import FactorGraph, union
 from ddcompile.compiler.request import Request
 from ddcompile.compiler.solver import Solver
 from ddcompile.inference.flat_tables import FlatTables
-from ddcompile.inference.program import SPECK, clamped
+from ddcompile.inference.program import LEAST_POSITIVE, clamped
 from ddcompile.information.mean_field import softmax_within_support, with_zeros
 from ddcompile.lowering.terms import Term
 from ddcompile.model.network import reachable
@@ -33,7 +33,7 @@ CALL_WORK = 100_000  # what Python spends on an update
 MOST_LOCAL_TABLES = 200_000  # in all the small circuits together
 
 
-class _Circuit(NamedTuple):
+class _LocalCircuit(NamedTuple):
     """`inputs` and `reported` are the places in the layout of the solver's input entries and of its marginals."""
 
     solver: Solver
@@ -41,7 +41,7 @@ class _Circuit(NamedTuple):
     reported: np.ndarray
 
 
-class Ascent:
+class StructuredMeanField:
     """`tables` and then `features` are factors of the graph, and `terms` are p's log weight over its variables."""
 
     def __init__(
@@ -62,7 +62,7 @@ class Ascent:
 
     def _circuit(
         self, indicators: tuple[int, ...], inputs: Sequence[int], reported: Sequence[int]
-    ) -> _Circuit:
+    ) -> _LocalCircuit:
         """For some slots of the layout, in ascending order."""
         layout, factors = self.layout, self.factors
         request = Request(
@@ -74,14 +74,14 @@ class Ascent:
         places = (
             [np.arange(*layout.bounds[slot : slot + 2]) for slot in slots] for slots in (inputs, reported)
         )
-        return _Circuit(Solver(self.graph, request), *map(np.concatenate, places))
+        return _LocalCircuit(Solver(self.graph, request), *map(np.concatenate, places))
 
     @cached_property
-    def _whole(self) -> _Circuit:
+    def _whole(self) -> _LocalCircuit:
         scopes, count = self.layout.scopes, len(self.factors)
         return self._circuit(union(*scopes[:count]), range(count), range(len(scopes)))
 
-    def _local_circuits(self) -> list[_Circuit]:
+    def _local_circuits(self) -> list[_LocalCircuit]:
         scopes, room, circuits = self.layout.scopes, MOST_LOCAL_TABLES, []
         parents = {factor.child: factor.scope for factor in self.graph.factors}
         owners = {scope[-1]: slot for slot, scope in enumerate(scopes[: self.count])}
@@ -159,7 +159,7 @@ class Ascent:
 
 
 def _exponentials(logs: np.ndarray) -> np.ndarray:
-    return np.maximum(np.exp(logs - logs.max()), SPECK)
+    return np.maximum(np.exp(logs - logs.max()), LEAST_POSITIVE)
 
 
 def _marginal(bases: np.ndarray, table: np.ndarray) -> np.ndarray:
