@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from render.test_pictures import SVG, chain, lines, thick
+from render.test_pictures import ROOT, SVG, chain, lines, thick
 
 import ddcompile as ddc
 
@@ -230,6 +230,6 @@ def test_a_fit_s_steps_average_over_its_draws():
 
 
 def test_a_grid_s_positions_do_not_pass_for_values():
-    model = ddc.parse("parameter p ~ beta(1, 1)\nvariable A in 0..1\nA ~ [1 - p * p, p * p]").compile()
-    sources = "".join(model.render(step=step + 1).source for step in range(step_count(model)))
-    assert "p=(state 0)" in sources and "p=0" not in sources
+    circuit = ddc.load(ROOT / "models" / "ordered.ddm").compile()
+    sources = "".join(circuit.render(step=step + 1).source for step in range(step_count(circuit)))
+    assert "low_rate=(state 0)" in sources and "low_rate=0" not in sources
