@@ -42,8 +42,9 @@ RACE = 5 * HEATS  # steps of EM, by which one start is left and has had a heat a
 
 
 def gather(
-    space: ParameterSpace, table: Any, counts: str | None, spread: bool, device: str, method: str = "auto"
+    space: ParameterSpace, table: Any, counts: str | None, spread: bool, device: str, method: str = ""
 ) -> EStep | DaskEStep:
+    """The E-step for a table. For a `method` that brings its own normal densities, those are only sketched."""
     if spread and not (space.declared.measured or space.declared.loop):  # Those need all the rows.
         data = DaskEStep(space, table, counts, device)
         return data if space.selection is None else SelectedEStep(space, data.gathered().cases, device)
