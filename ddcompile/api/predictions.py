@@ -111,9 +111,7 @@ class Predictions:
         expression = formulas.formula_of(result.space.declared, formula, given)
         if isinstance(expression, Component):
             return self.parameters()[expression.name]
-        return formulas.posterior_of_formula(
-            result, formula.strip(), expression, generator(self._learnt.seed)
-        )
+        return formulas.posterior_of_formula(self._learnt, formula.strip(), expression)
 
     def simulate(self, like: Any = None, seed: Seed = None) -> Any:
         """A replicate data set from one draw of the parameters, which `learn` takes as it took the rows.

@@ -106,6 +106,14 @@ class Diagnostics:
         return np.unique(self.components[np.concatenate(worst)])
 
 
+def plain_diagnostics(
+    draws: np.ndarray, components: np.ndarray, orders: np.ndarray, floors: np.ndarray
+) -> Diagnostics:
+    """Without Rao-Blackwellisation. A variance below its floor is immaterial, and an infinite one has no error."""
+    finite = orders.min(axis=0)[components] > 2
+    return Diagnostics(draws, components, draws[:, :, components] * finite, floors[components])
+
+
 class Sampler(abc.ABC):
     """Chains with a record of their draws. `plenty` is what they seek while that is cheap."""
 

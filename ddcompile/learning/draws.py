@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from ddcompile.data.space import ParameterSpace
 from ddcompile.inference.estimates import Estimate, OnStates, Sampled
+from ddcompile.learning.heavy_tails import infinite_moments
 from ddcompile.learning.result import Result
 from ddcompile.model.statements import Parameter
 
@@ -63,14 +63,8 @@ class ChainDraws(Result):
             if position in discrete:
                 yield OnStates(discrete[position], self._shares(position, discrete[position]), exact=False)
             else:
-                yield Sampled(label, self._pooled[:, position], self._infinite_moments(position))
-
-    def _infinite_moments(self, position: int) -> tuple[float, float] | None:
-        lower, upper = self.orders[:, position]
-        if min(lower, upper) > 2:
-            return None
-        mean = math.nan if lower == 1 else math.inf if upper == 1 else self._pooled[:, position].mean()
-        return float(mean), math.inf
+                draws = self._pooled[:, position]
+                yield Sampled(label, draws, infinite_moments(self.orders[:, position], draws.mean()))
 
     def draws(self, count: int, random: np.random.Generator) -> np.ndarray:
         return self._pooled[np.resize(random.permutation(self.stored), count)]

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 
 from ddcompile.errors import EvidenceError, ModelError, TooLargeError
+from ddcompile.inference.arguments import generator
 from ddcompile.inference.compiled import Compiled, parameters_only
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.estimates import Estimate, OnGrid, Point, Sampled
 from ddcompile.inference.expectation import mean, parsed
 from ddcompile.learning.em import PointEstimate
+from ddcompile.learning.formula_tails import formula_orders
+from ddcompile.learning.heavy_tails import infinite_moments
 from ddcompile.learning.questions import for_question
-from ddcompile.learning.result import Result
+from ddcompile.learning.result import Learnt, Result
+from ddcompile.model import logarithmic
 from ddcompile.model.binding import at_inputs
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.expressions import (
@@ -55,32 +59,44 @@ def formula_of(network: Network, text: str, given: Mapping[str, Any] | None) -> 
     return expression
 
 
-def posterior_of_formula(
-    result: Result, name: str, expression: Expression, random: np.random.Generator
-) -> Estimate:
+def posterior_of_formula(learnt: Learnt, name: str, expression: Expression) -> Estimate:
     """An exact fit's moments come from its circuit where that is quick. Quantiles always come from draws."""
+    result = learnt.result
     space = result.space
     if not components_of(expression):
         return OnGrid(name, _at(result, expression, np.empty((1, 0))), np.ones(1))
     if isinstance(result, PointEstimate):
         return Point(name, _at(result, expression, result.mode[None]).item())
+    random = generator(learnt.seed)
     count = result.stored or int(np.clip(NUMBERS // space.size, FEWEST_DRAWS, MOST_DRAWS))
     step = result.stored or max(BLOCK // space.size, 1)
     blocks = (result.draws(min(step, count - start), random) for start in range(0, count, step))
     values = np.concatenate([_at(result, expression, block) for block in blocks])
-    moments = _exact_moments(result, expression) if result.exact else None
-    if moments and not abs(moments[0] - values.mean()) <= moments[1] * (
-        0.01 + STANDARD_ERRORS / math.sqrt(count)
-    ):
-        moments = None
+
+    # A moment with a draw beyond any float is beyond any float too.
+    orders = np.where(
+        [-math.inf in values, math.inf in values], 1, formula_orders(learnt, expression, random)
+    )
+    if orders.min() == 1:
+        exact = result.exact
+        moments = infinite_moments(orders, math.nan)
+    else:
+        moments = _exact_moments(result, expression, values, orders.min() > 2) if result.exact else None
+        exact = moments is not None
+        moments = moments or infinite_moments(orders, values.mean())
     estimate = Sampled(name, values, moments)
-    estimate.exact = moments is not None and count >= EXACT_DRAWS
+    estimate.exact = exact and count >= EXACT_DRAWS
     return estimate
 
 
 def _at(result: Result, expression: Expression, draws: np.ndarray) -> np.ndarray:
     given = {name: draws[:, result.space.position(name)] for name in components_of(expression)}
     values = np.broadcast_to(evaluate(expression, {}, given), len(draws))
+    if np.isnan(values).any():  # An overflow is undefined in floats, but not in logarithms.
+        logs = logarithmic.evaluate(
+            expression, {name: logarithmic.from_float(x) for name, x in given.items()}
+        )
+        values = np.where(np.isnan(values), logarithmic.to_float(logs), values)
     if np.isnan(values).any():
         raise ModelError(
             "this is undefined for some values of the parameters: look for a division by zero, or a logarithm or a "
@@ -90,7 +106,10 @@ def _at(result: Result, expression: Expression, draws: np.ndarray) -> np.ndarray
     return values
 
 
-def _exact_moments(result: Result, expression: Expression) -> tuple[float, float] | None:
+def _exact_moments(
+    result: Result, expression: Expression, draws: np.ndarray, has_variance: bool
+) -> tuple[float, float] | None:
+    """The circuit's mean and standard deviation, if it can afford them and the formula's `draws` bear them out."""
     network = result.space.declared
     try:
         if not (circuit := result.circuit(parameters_only(network), parameters_of(network, [expression]))):
@@ -99,7 +118,10 @@ def _exact_moments(result: Result, expression: Expression) -> tuple[float, float
         conditioned = Conditioned(quick, Evidence(quick.network))
         centre = mean(conditioned, expression)
         deviation = plus(expression, minus(centre))
-        variance = mean(conditioned, times(deviation, deviation))
+        variance = mean(conditioned, times(deviation, deviation)) if has_variance else draws.var()
     except (TooLargeError, ModelError):  # A grid may meet a pole that no draw does.
         return None
-    return (centre, math.sqrt(max(variance, 0))) if math.isfinite(variance) else None
+    std = math.sqrt(max(variance, 0))
+    if not abs(centre - draws.mean()) <= std * (0.01 + STANDARD_ERRORS / math.sqrt(len(draws))) < math.inf:
+        return None
+    return centre, std if has_variance else math.inf

@@ -11,7 +11,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ddcompile.data.space import ParameterSpace
+from ddcompile.learning.permutations import PermutationGroup
 from ddcompile.learning.target import Target
+from ddcompile.model import logarithmic
 from ddcompile.model.priors import prior_arguments
 from ddcompile.model.rows import parameters_of
 from ddcompile.model.statements import Named
@@ -23,13 +26,14 @@ FAINT = -12.0  # ln of a tail's share of a moment, below which it does not show 
 MOST_COORDINATES = 64  # that are tried, which cost less than ten transitions each
 
 
-def diverging_orders(target: Target, points: np.ndarray) -> np.ndarray:
+def diverging_orders(target: Target, points: np.ndarray, interchanges: PermutationGroup) -> np.ndarray:
     """The first moment that diverges: 1, 2 or inf, with axes (lower or upper tail, component).
 
-    `points` are draws from the posterior, with axes (draw, coordinate).
+    `points` are draws from the posterior, with axes (draw, coordinate). Interchangeable components share their orders.
     """
     orders = np.full((2, target.space.size), np.inf)
-    if not len(suspects := _suspects(target)):
+    owners = target.coordinates.owners[: target.coordinates.continuous]
+    if not len(suspects := np.flatnonzero(heavy_priors(target.space)[owners])):
         return orders
     spreads = np.ptp(target.values(points), axis=0)
     settings = target.coordinates.settings
@@ -37,27 +41,34 @@ def diverging_orders(target: Target, points: np.ndarray) -> np.ndarray:
     # A hyperparameter's tail may show with its children held still, or only as they follow it.
     for share in (0, 1) if pooling.any() else (1,):
         settings[:] = share * pooling
-        for rays, log_volumes in _rays(points, suspects):
+        for rays, log_volumes in outward_rays(points, suspects):
             log_masses = target.log_density(rays.reshape(-1, target.dimension)).reshape(len(rays), -1)
             for ray, logs in zip(rays, log_masses + log_volumes, strict=True):
                 if abs(np.diff(logs[1:], 2).item()) < STRAIGHT:
-                    orders = np.minimum(orders, _orders(target.values(ray[1:]), logs[1:] - logs[0], spreads))
-    return orders
+                    values = logarithmic.from_float(target.values(ray[1:]))
+                    orders = np.minimum(orders, orders_along(values, logs[1:] - logs[0], spreads))
+    return np.array([interchanges.least(tail) for tail in orders])
 
 
-def _suspects(target: Target) -> np.ndarray:
-    """The coordinates of the parameters that have a Student's t prior, or are in another's prior."""
-    space = target.space
+def infinite_moments(orders: np.ndarray, mean: float) -> tuple[float, float] | None:
+    """The mean and the standard deviation of one quantity, if the `orders` of its two tails make either diverge."""
+    lower, upper = orders
+    if min(lower, upper) > 2:
+        return None
+    return math.nan if lower == 1 else math.inf if upper == 1 else float(mean), math.inf
+
+
+def heavy_priors(space: ParameterSpace) -> np.ndarray:
+    """Which components have a Student's t prior, or are in another's prior. Without any, all moments exist."""
     parameters = space.network.parameters.listed.values()
     students = [
         p.name for p in parameters if isinstance(p.prior, Named) and p.prior.distribution == "student_t"
     ]
     hyperparameters = parameters_of(space.network, [each for p in parameters for each in prior_arguments(p)])
-    owners = target.coordinates.owners[: target.coordinates.continuous]
-    return np.flatnonzero(space.marked([*students, *hyperparameters])[owners])
+    return space.marked([*students, *hyperparameters])
 
 
-def _rays(points: np.ndarray, suspects: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def outward_rays(points: np.ndarray, suspects: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each suspect, points with axes (ray, step, coordinate), and ln of the volume that each stands for.
 
     The first step is a draw. A real coordinate is stretched, alone or with the next most extreme, as separated data
@@ -81,15 +92,23 @@ def _rays(points: np.ndarray, suspects: np.ndarray) -> Iterator[tuple[np.ndarray
         yield np.array(rays), np.array(log_volumes)
 
 
-def _orders(values: np.ndarray, log_masses: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-    """Along one ray, whose `values` have axes (stretch, component). The masses are relative to its draw's."""
-    sizes = np.log(np.abs(values))
+def keeps_growing(sizes: np.ndarray) -> np.ndarray:
+    """Whether logarithms, with a first axis for the stretches, are those of a power of the stretch or of more."""
+    return (sizes[2] - sizes[1] > 1) & (np.diff(sizes, 2, axis=0)[0] > -STRAIGHT)
+
+
+def orders_along(values: np.ndarray, log_masses: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """The first moment that diverges along one ray, with axes (lower or upper tail, quantity).
+
+    `values` are signed logarithms, with axes (stretch, quantity). The masses are relative to that of the ray's draw.
+    """
+    sizes = logarithmic.log_abs(values)
     growth = sizes[2] - sizes[1]
-    growing = (growth > 1) & (np.abs(np.diff(sizes, 2, axis=0)[0]) < STRAIGHT)
     orders = np.full(values.shape[1], np.inf)
     for order in 2, 1:
-        rise = order * growth + log_masses[2] - log_masses[1]
+        before, rise = np.diff(order * sizes + log_masses[:, None], axis=0)
+        lasting = keeps_growing(sizes) & (rise > np.maximum(before, 0) - STRAIGHT)
         height = log_masses[2] + order * (sizes[2] - np.log(spreads))
-        height += rise.clip(0) * (math.log(LARGEST) - sizes[2]) / growth
-        orders[growing & (rise > -STRAIGHT) & (height > FAINT)] = order
-    return np.where([values[2] < 0, values[2] > 0], orders, np.inf)
+        height += rise.clip(0) * (math.log(LARGEST) - sizes[2]).clip(0) / growth
+        orders[lasting & (height > FAINT)] = order
+    return np.where([values[2].real < 0, values[2].real > 0], orders, np.inf)

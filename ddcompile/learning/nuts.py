@@ -7,7 +7,14 @@ import math
 import numpy as np
 
 from ddcompile.data.estep import EStep
-from ddcompile.learning.convergence import DISAGREEING, GROWTH, Diagnostics, Precision, Sampler
+from ddcompile.learning.convergence import (
+    DISAGREEING,
+    GROWTH,
+    Diagnostics,
+    Precision,
+    Sampler,
+    plain_diagnostics,
+)
 from ddcompile.learning.draws import ChainDraws
 from ddcompile.learning.hamiltonian import Hamiltonian
 from ddcompile.learning.heavy_tails import diverging_orders
@@ -93,17 +100,12 @@ class _Nuts(Sampler):
         if self.labels.swaps:
             self.labels.align(self.values.reshape(-1, self.space.size))
         if self.orders is None:
-            orders = diverging_orders(self.target, np.concatenate(self.recent))
-            self.orders = np.array([self.labels.interchanges.least(tail) for tail in orders])
+            self.orders = diverging_orders(self.target, np.concatenate(self.recent), self.labels.interchanges)
         return np.arange(self.space.size)
 
     def look(self, components: np.ndarray) -> Diagnostics:
-        """An infinite standard deviation has no error."""
         assert self.orders is not None
-        finite = self.orders.min(axis=0)[components] > 2
-        return Diagnostics(
-            self.values, components, self.values[:, :, components] * finite, self.floors[components]
-        )
+        return plain_diagnostics(self.values, components, self.orders, self.floors)
 
     def adapt(self, look: Diagnostics, limit: int, advance: Advance) -> None:
         if (

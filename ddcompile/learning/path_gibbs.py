@@ -7,19 +7,24 @@ their conditional is nearly normal, and so the proposal is nearly a draw from it
 
 from __future__ import annotations
 
+import contextlib
 import math
+from functools import cached_property
 
 import numpy as np
 
 from ddcompile.data.space import ParameterSpace
+from ddcompile.errors import TooLargeError
 from ddcompile.learning.baum_welch import BaumWelch, Expectations, suits
-from ddcompile.learning.convergence import Diagnostics, Sampler
+from ddcompile.learning.convergence import Diagnostics, Sampler, plain_diagnostics
 from ddcompile.learning.draws import ChainDraws
 from ddcompile.learning.em import HEATS, STARTS
+from ddcompile.learning.heavy_tails import diverging_orders, heavy_priors
 from ddcompile.learning.labels import Labels
 from ddcompile.learning.multistart import FEWEST_CHAINS, MOST_ROUNDS, heaviest_starts
 from ddcompile.learning.result import Effort
 from ddcompile.learning.slices import SliceEStep
+from ddcompile.learning.target import Target
 from ddcompile.model.cases import Cases
 from ddcompile.model.expressions import components_of
 from ddcompile.model.priors import prior_arguments
@@ -60,6 +65,16 @@ class _PathGibbs(Sampler):
         self.steps.jumping.switching = bool(labels.uneven)
         self.state = np.empty((0, self.space.size))
         self.sweeps = 0
+
+    @cached_property
+    def orders(self) -> np.ndarray:
+        """The `diverging_orders`, from the draws so far. Finding any takes the data circuit, which must then fit."""
+        with contextlib.suppress(TooLargeError):
+            if heavy_priors(self.space).any():
+                target = Target(self.estep.whole(), reduced=True)
+                draws = self.values.reshape(-1, self.space.size)
+                return diverging_orders(target, target.unconstrained(draws), self.labels.interchanges)
+        return np.full((2, self.space.size), np.inf)
 
     @property
     def extent(self) -> tuple[int, int, float]:
@@ -145,7 +160,7 @@ class _PathGibbs(Sampler):
     def look(self, components: np.ndarray) -> Diagnostics:
         """Less than one step's worth of spread in a sparse Dirichlet is immaterial."""
         floors = (self.space.pseudo_counts < 1) * (len(self.estep.ground.data.ages) + 10) ** -2.0
-        return Diagnostics(self.values, components, self.values[:, :, components], floors[components])
+        return plain_diagnostics(self.values, components, self.orders, floors)
 
     def adapt(self, look: Diagnostics, limit: int, advance: Advance) -> None:
         """Each proposal is shaped by its own counts, so there is nothing to tune."""
@@ -160,7 +175,7 @@ def path_gibbs(
         if not sampler.search(effort.chains or FEWEST_CHAINS, advance):
             return None
         look = sampler.until_enough(advance)
-    result = ChainDraws(estep.space, sampler.values.swapaxes(0, 1))
+    result = ChainDraws(estep.space, sampler.values.swapaxes(0, 1), orders=sampler.orders)
     result.method = "gibbs"
     sampler.report(result, look, "sweeps")
     return result

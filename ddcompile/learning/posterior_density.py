@@ -4,7 +4,7 @@ constraints and grids, and of its factors. `points` have axes (point, coordinate
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -24,13 +24,14 @@ SLOT_WORK = 100  # nanoseconds for one slot at one point
 
 
 class PosteriorDensity(Protocol):
-    """Its last coordinates are positions among so many states as `sizes` has.
+    """Its real coordinates have the components `owners`. The rest are positions among so many states as `sizes` has.
 
     `chains` are the draws as `points` takes them, with axes (chain, draw, component). One point costs about `work`
     nanoseconds, and holds so many `numbers` meanwhile.
     """
 
     chains: np.ndarray
+    owners: np.ndarray
     sizes: list[int]
     work: float
     numbers: float
@@ -44,18 +45,24 @@ class PosteriorDensity(Protocol):
     def proposals(self, points: np.ndarray, random: np.random.Generator) -> Iterator[Proposal]: ...
 
 
-def density_of(estep: EStep, result: Result, random: np.random.Generator) -> PosteriorDensity:
+def density_of(
+    estep: EStep, result: Result, random: np.random.Generator, kept: Collection[str] = ()
+) -> PosteriorDensity:
+    """The `kept` parameters have coordinates even if they could be summed out."""
     if estep.space.general:
-        return TapeDensity(estep, result.chains(random), random)
+        return TapeDensity(estep, result.chains(random), random, kept)
     return LogRatioDensity(estep, result.log_chains(random))
 
 
 class TapeDensity:
     """For any priors: the coordinates that NUTS moves in, with the conjugate parameters summed out."""
 
-    def __init__(self, estep: EStep, chains: np.ndarray, random: np.random.Generator) -> None:
+    def __init__(
+        self, estep: EStep, chains: np.ndarray, random: np.random.Generator, kept: Collection[str]
+    ) -> None:
         self.chains = chains
-        self.target = target = Target(estep, reduced=True)
+        self.target = target = Target(estep, reduced=True, kept=kept)
+        self.owners = target.coordinates.owners[: target.coordinates.continuous]
         self.sizes = [len(parameter.values) for parameter in target.coordinates.discrete]
         self.work = target.tape.work
         self.numbers: float = estep.space.size
@@ -89,7 +96,7 @@ class LogRatioDensity:
         self.estep = estep
         self.space = space = estep.space
         self.smooth = space.resolutions == 0
-        self.free, self.lasts = log_ratio_pairs(space, self.smooth)
+        self.owners, self.lasts = log_ratio_pairs(space, self.smooth)
         self.ends = np.append(space.starts[1:], space.size) - 1
         self.stepped = np.setdiff1d(np.flatnonzero(~self.smooth), self.ends)
         self.sizes = space.resolutions[self.stepped].tolist()
@@ -98,15 +105,15 @@ class LogRatioDensity:
 
     def points(self, draws: np.ndarray) -> np.ndarray:
         steps = np.rint(np.exp(draws[:, self.stepped]) * self.sizes)
-        return np.hstack([draws[:, self.free] - draws[:, self.lasts], steps - 1])
+        return np.hstack([draws[:, self.owners] - draws[:, self.lasts], steps - 1])
 
     def logs(self, points: np.ndarray) -> np.ndarray:
         """NaN where the steps on a grid leave none for the last component."""
         space = self.space
         logs, steps = np.zeros((2, len(points), space.size))
-        logs[:, self.free] = points[:, : len(self.free)]
+        logs[:, self.owners] = points[:, : len(self.owners)]
         if self.sizes:
-            steps[:, self.stepped] = points[:, len(self.free) :] + 1
+            steps[:, self.stepped] = points[:, len(self.owners) :] + 1
             steps[:, self.ends] = (space.resolutions - space.totals(steps))[:, self.ends]
             logs = np.where(self.smooth, logs, np.log(np.where(steps >= 1, steps, np.nan)))
         return space.normalised(logs)

@@ -15,7 +15,7 @@ import numpy as np
 from ddcompile.data.estep import EStep
 from ddcompile.data.space import ParameterSpace
 from ddcompile.inference.compiled import Compiled
-from ddcompile.inference.estimates import Estimate, dirichlet_marginal
+from ddcompile.inference.estimates import Estimate, OnStates, dirichlet_marginal
 from ddcompile.inference.normaliser import log_partition
 from ddcompile.learning.conjugacy import non_conjugate
 from ddcompile.learning.draws import ChainDraws
@@ -89,7 +89,7 @@ def relabelled_draws(
         values = whole.draws(-(-count // CHAINS) * CHAINS, random)
         labels.align(values)
         count = len(values)
-        result = ChainDraws(space, values.reshape(CHAINS, -1, space.size))
+        result = ChainDraws(space, values.reshape(CHAINS, -1, space.size), orders=_diverging_orders(whole))
     else:
         result = _aligned_sampling(whole, estep, labels, count, random)
     result.method = whole.method
@@ -97,6 +97,17 @@ def relabelled_draws(
     result.diagnostics = {"stored_draws": count, "effective_draws": count}
     result.notes.append(f"ln P(data) is exact. The rest comes from {count:,} independent draws.")
     return result
+
+
+def _diverging_orders(whole: Result) -> np.ndarray:
+    """As `ChainDraws` has them, from the moments that an exact posterior lacks."""
+    orders = np.full((2, whole.space.size), np.inf)
+    for (position, _), estimate in zip(whole.labelled(), whole.estimates(), strict=True):
+        if whole.space.simplex[position] or isinstance(estimate, OnStates):
+            continue
+        if estimate.std == np.inf:
+            orders[:, position] = 1 if np.isnan(estimate.mean) else 2, 2 if np.isfinite(estimate.mean) else 1
+    return orders
 
 
 def _aligned_sampling(

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -47,12 +47,14 @@ class Target:
     The last `discrete` of the `dimension` coordinates are the positions of discrete parameters' states.
 
     A `reduced` target is easier to sample. Parameters that are conjugate given the rest are `collapsed`: summed out,
-    and drawn afresh by `values`. Those with hyperparameters are pooled, as `Coordinates` describes.
+    and drawn afresh by `values`, unless they are `kept`. Those with hyperparameters are pooled: see `Coordinates`.
 
     For a `mode`, the density is that of the parameters themselves, and a fixed pseudo-count below one counts as one.
     """
 
-    def __init__(self, estep: EStep, *, reduced: bool = False, mode: bool = False) -> None:
+    def __init__(
+        self, estep: EStep, *, reduced: bool = False, mode: bool = False, kept: Collection[str] = ()
+    ) -> None:
         self.space = space = estep.space
         for name, parameter in space.network.parameters.items():
             if parameter.resolution:
@@ -61,7 +63,7 @@ class Target:
                     parameter.where,
                 )
         with np.errstate(all="ignore"):
-            self.collapsed, self._statistics = _conjugate(estep, _candidates(space) if reduced else {})
+            self.collapsed, self._statistics = _conjugate(estep, _candidates(space, kept) if reduced else {})
 
             self.coordinates = coordinates = Coordinates(space, self.collapsed, reduced)
             self.dimension = coordinates.dimension
@@ -236,7 +238,7 @@ def _conjugate(estep: EStep, candidates: dict[str, Parameter]) -> tuple[dict[str
     }, statistics
 
 
-def _candidates(space: ParameterSpace) -> dict[str, Parameter]:
+def _candidates(space: ParameterSpace, kept: Collection[str]) -> dict[str, Parameter]:
     """The Dirichlets and gammas that no prior and no constraint mentions."""
     parameters = space.network.parameters
     mentions = [argument for parameter in parameters.values() for argument in prior_arguments(parameter)]
@@ -244,5 +246,5 @@ def _candidates(space: ParameterSpace) -> dict[str, Parameter]:
     return {
         name: parameter
         for name, parameter in parameters.items()
-        if name not in taken and (parameter.simplex or conjugate_prior(parameter))
+        if name not in taken and name not in kept and (parameter.simplex or conjugate_prior(parameter))
     }

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import ddcompile as ddc
 import ddcompile.learning.methods
@@ -145,6 +146,33 @@ def test_gibbs_on_readings_of_any_kind_agrees_with_nuts(prior, reading, tmp_path
     again = ddc.load_fit(tmp_path / "fit.ddf")
     assert str(again) == str(ours)
     assert again.marginal_likelihood().log == pytest.approx(theirs.marginal_likelihood().log, abs=0.15)
+
+
+def two_levels(priors):
+    model = ddc.parse(f"""
+        {priors}
+        for t in 1.. {{ variable X[t] in 0..1; variable Y[t] in real; Y[t] | X[t] ~ normal(m + 3 * X[t], 1) }}
+        X[1] ~ uniform
+        for t in 2.. {{ X[t] | X[t - 1] ~ uniform }}""")
+    readings = np.random.default_rng(0).normal(3 * (np.arange(30) % 2))
+    return model, readings, ddc.dataset({"id": np.zeros(30, int), "Y": readings}, case="id")
+
+
+def test_the_marginal_likelihood_of_a_chain_that_is_long_enough_for_gibbs(monkeypatch):
+    monkeypatch.setattr("ddcompile.learning.path_gibbs.FEWEST_STEPS", 1)
+    model, readings, table = two_levels("parameter m ~ normal(0, 1)")
+    fit = ddc.learn(model, table, seed=0)
+    m, step = np.linspace(-4, 4, 801, retstep=True)
+    mixture = (stats.norm.pdf(readings[:, None], m) + stats.norm.pdf(readings[:, None], m + 3)) / 2
+    assert fit.method == "gibbs"
+    expected = np.log(mixture.prod(axis=0) @ stats.norm.pdf(m) * step)
+    assert fit.marginal_likelihood().log == pytest.approx(expected, abs=0.05)
+
+
+def test_gibbs_on_a_chain_finds_the_moments_that_do_not_exist():
+    model, _, table = two_levels("parameter m, unread ~ student_t(2, 0, 1)")
+    found = ddc.learn(model, table, method="gibbs", iterations=300, seed=0).parameters()
+    assert found["m"].std < 1 and found["unread"].std == np.inf
 
 
 @pytest.mark.slow
