@@ -4,7 +4,6 @@ import contextlib
 import functools
 import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
@@ -19,9 +18,11 @@ from ddcompile.cli.options import (
     ModelFile,
     Scheduler,
     Step,
-    open_circuit,
+    TableFile,
+    TableOutput,
     table_of,
 )
+from ddcompile.cli.sources import open_circuit
 from ddcompile.errors import Error
 
 if TYPE_CHECKING:
@@ -46,13 +47,7 @@ class _Remarks(NamedTuple):
 
 def batch(
     model: ModelFile,
-    table: Annotated[
-        Path,
-        typer.Argument(
-            metavar="TABLE",
-            help="A CSV, ARFF, xlsx or Parquet file, a folder of Parquet files, or - for standard input.",
-        ),
-    ],
+    table: TableFile,
     target: Annotated[
         list[str] | None,
         typer.Option(
@@ -65,12 +60,7 @@ def batch(
     explain: Annotated[
         bool, typer.Option("--map", help="Add the targets' jointly most probable states.")
     ] = False,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="A .csv, .tsv, .csv.gz or .parquet file to write."
-        ),
-    ] = None,
+    output: TableOutput = None,
     case: Case = None,
     step: Step = None,
     columns: Columns = None,

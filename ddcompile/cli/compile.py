@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ddcompile.cli.options import Let, Memory, ModelFile, compile_source, read_source
+from ddcompile.cli.options import Let, Memory, ModelFile
+from ddcompile.cli.sources import compile_source, read_source
 from ddcompile.errors import Error
 
 

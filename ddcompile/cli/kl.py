@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ddcompile.cli.options import Memory, open_circuit
+from ddcompile.cli.options import Memory
+from ddcompile.cli.sources import open_circuit
 
 
 def kl(
@@ -25,5 +26,5 @@ def kl(
     from ddcompile.formats.files import SAVED_KINDS, split_name
 
     # The second may be too wide to compile, since a Bayesian network's tables are all that is read of it.
-    other = open_circuit(second) if split_name(second)[1] in SAVED_KINDS else ddc.load(second)
+    other = open_circuit(second, memory) if split_name(second)[1] in SAVED_KINDS else ddc.load(second)
     typer.echo(f"{ddc.kl(open_circuit(first, memory), other):.12g}")

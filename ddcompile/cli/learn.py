@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ddcompile.cli.options import (
+    TABLE_HELP,
     AsJson,
     Case,
     Columns,
+    Counts,
     Device,
     Encoding,
     Let,
@@ -32,14 +34,9 @@ if TYPE_CHECKING:
 def learn(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model with priors.")],
     table: Annotated[
-        Path | None,
-        typer.Argument(
-            metavar="[TABLE]",
-            help="A CSV, ARFF, xlsx or Parquet file, a folder of Parquet files, or - for standard input. "
-            "Without one, the prior.",
-        ),
+        Path | None, typer.Argument(metavar="[TABLE]", help=f"{TABLE_HELP} Without one, the prior.")
     ] = None,
-    counts: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of row counts.")] = None,
+    counts: Counts = None,
     method: Annotated[str, typer.Option(metavar="NAME", help="auto, exact, gibbs, nuts, bp or em.")] = "auto",
     as_json: AsJson = False,
     output: Annotated[

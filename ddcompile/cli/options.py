@@ -1,22 +1,16 @@
-"""Arguments that several commands share, and reading them."""
+"""The arguments and options that several commands share."""
 
-import contextlib
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ddcompile.errors import Error, EvidenceError, ImpossibleEvidenceError, TooLargeError
+from ddcompile.errors import Error
 
 if TYPE_CHECKING:
-    from ddcompile import Circuit, Dataset, Fit, Posterior
-    from ddcompile.formats.saved import SavedCircuit
-    from ddcompile.model.network import Network
-    from ddcompile.model.variables import Variable
+    from ddcompile import Dataset
 
 _SIZE = re.compile(r"(\d+\.?\d*(?:e\d{1,2})?) *([kmgt]?)(i?b?)", re.IGNORECASE)
 
@@ -34,6 +28,13 @@ def _bytes(text: str) -> int:
 ModelFile = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A model, a fit saved as .ddf, or a circuit saved as .ddc.")
 ]
+TABLE_HELP = "A CSV, ARFF, xlsx or Parquet file, a folder of Parquet files, or - for standard input."
+TableFile = Annotated[Path, typer.Argument(metavar="TABLE", help=TABLE_HELP)]
+TableOutput = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .csv.gz or .parquet file to write."),
+]
+Counts = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of row counts.")]
 Findings = Annotated[
     list[str] | None,
     typer.Argument(
@@ -111,150 +112,13 @@ def named_numbers(words: list[str] | None, option: str, example: str) -> dict[st
     values = {}
     for word in words or ():
         name, _, text = word.rpartition("=")
-        if not name or (value := _number(text)) is None:
+        if not name or (value := finite_number(text)) is None:
             raise Error(f"{option} takes a name and a number, as in {option} {example}, not {word!r}")
         values[name.strip()] = value
     return values or None
 
 
-class Source(NamedTuple):
-    """A command's MODEL: a network with the arguments of `compile`, or a fit."""
-
-    saved: "SavedCircuit"
-    fit: "Fit | None" = None
-
-    @property
-    def network(self) -> "Network":
-        return self.saved.network
-
-    @property
-    def memory(self) -> float | None:
-        return self.saved.memory
-
-
-def read_source(path: Path, memory: int | None = None, let: list[str] | None = None) -> Source:
-    from ddcompile import formats
-    from ddcompile.formats.files import SAVED_KINDS, split_name
-    from ddcompile.formats.saved import SavedCircuit, read_circuit
-
-    extension = split_name(path)[1]
-    if extension not in SAVED_KINDS:
-        return Source(SavedCircuit(formats.read(path, constants(let)), (), memory, None, ()))
-    if let:
-        raise Error(
-            f"--let changes a .ddm file, and {path} is already {'compiled' if extension == '.ddc' else 'fitted'}"
-        )
-    if extension == ".ddc":
-        saved = read_circuit(path)
-        return Source(replace(saved, memory=memory or saved.memory))
-    from ddcompile.api.fit import load_fit
-
-    fit = load_fit(path, memory=memory)
-    if not fit.converged:
-        typer.echo(f"The {fit.method} fit in {path} did not converge.", err=True)
-    return Source(SavedCircuit(fit.prior.network, (), memory, None, ()), fit)
-
-
-def compile_source(
-    source: Source, observed: Collection[str] = (), targets: Iterable[str] | None = None
-) -> "Circuit":
-    """The circuit, with these variables always observed too, and for these targets if there are any.
-
-    A fit has one circuit for all, whose answers are averaged over its posterior.
-    """
-    from ddcompile.api.circuit import Circuit
-    from ddcompile.backends.choice import backend_for
-
-    if (fit := source.fit) is not None:
-        from ddcompile.backends.fitted import FittedBackend
-
-        return (
-            fit.circuit
-            if source.network is fit.prior.network
-            else Circuit(FittedBackend(fit._learnt, source.network))
-        )
-    named = [name for name in observed if name in source.network.variables]
-    if len(named) < len(observed):  # A test may read any variable.
-        targets = None
-    if isinstance(observed, Mapping):  # Only a state or a number can be promised.
-        named = [name for name in named if not isinstance(observed[name], dict | set)]
-    return Circuit(backend_for(source.saved.specialised(named, targets)))
-
-
-def posterior_of(
-    source: Source, evidence: dict[str, object], targets: Iterable[str] | None = None
-) -> "Posterior":
-    """From a circuit that is compiled for this evidence."""
-    try:
-        return compile_source(source, evidence, targets).given(evidence)
-    except ImpossibleEvidenceError:
-        # That circuit cannot withdraw a finding, so another looks for those that conflict.
-        with contextlib.suppress(TooLargeError):
-            tests = evidence.keys() - source.network.variables.keys()
-            compile_source(source, (), None if tests else evidence).given(evidence)
-        raise
-
-
-def open_circuit(path: Path, memory: int | None = None) -> "Circuit":
-    return compile_source(read_source(path, memory))
-
-
-def read_evidence(network: "Network", findings: list[str] | None) -> dict[str, object]:
-    """Each NAME=STATE under its declared name."""
-    evidence: dict[str, object] = {}
-    for word in findings or ():
-        name, state = _finding(network, word)
-        if evidence.setdefault(name, state) != state:
-            raise EvidenceError(f"the evidence gives {name} two states: {evidence[name]} and {state}")
-    return evidence
-
-
-def _finding(network: "Network", word: str) -> tuple[str, object]:
-    """Names and states may hold = themselves, so the word is split where both sides make sense."""
-    splits = [(word[: sign.start()], word[sign.end() :]) for sign in re.finditer("=", word)]
-    if re.search("[<>]", word) and all(network.matcher.find(name) is None for name, _ in splits):
-        return word, True  # a test
-    if not splits:
-        raise EvidenceError(
-            f"evidence is written NAME=STATE, not {word!r}; to ask about it, put --target first"
-        )
-    named = [
-        (network.variable(name), text) for name, text in splits if network.matcher.find(name) is not None
-    ]
-    valid = [
-        (variable, text) for variable, text in named if variable.measured or variable.find(text) is not None
-    ]
-    if len(valid) > 1:
-        raise EvidenceError(f"{word!r} could be evidence on {valid[0][0].name!r} or on {valid[1][0].name!r}")
-    variable, text = (valid or named or [(network.variable(splits[-1 if "P(" in word else 0][0]), "")])[0]
-    if not variable.measured:
-        return variable.name, _several(variable, text) or variable.states[variable.index(text)]
-    if (number := _number(text)) is None:
-        raise EvidenceError(f"{variable.name} takes a number, not {text!r}")
-    return variable.name, number
-
-
-def _several(variable: "Variable", text: str) -> object:
-    """A set of states, written A,B, or their likelihoods, written A:0.2,B:0.9. None if the text is just a state."""
-    if variable.find(text) is not None or not re.search("[,:]", text):
-        return None
-    items = re.split(r",(?![^\[(]*[\])])", text)  # A bin has a comma of its own.
-    if all(":" not in item or variable.find(item) is not None for item in items):
-        return {variable.states[variable.index(item)] for item in items}
-    weights = {}
-    for item in items:
-        label, _, number = item.rpartition(":")
-        if not label or (weight := _number(number)) is None:
-            raise EvidenceError(
-                f"each state of {variable.name} needs a number, as in STATE:0.5, not {item!r}"
-            )
-        if (state := variable.states[variable.index(label)]) in weights:
-            raise EvidenceError(f"{variable.name}={state} has two numbers")
-        weights[state] = weight
-    return weights
-
-
-def _number(text: str) -> float | None:
+def finite_number(text: str) -> float | None:
     try:
         return number if math.isfinite(number := float(text)) else None
     except ValueError:

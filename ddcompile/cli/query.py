@@ -6,20 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from ddcompile.cli.options import (
-    AsJson,
-    Findings,
-    Let,
-    Memory,
-    ModelFile,
-    Seconds,
-    Source,
-    compile_source,
-    posterior_of,
-    read_evidence,
-    read_source,
-)
+from ddcompile.cli.evidence import read_evidence
+from ddcompile.cli.options import AsJson, Findings, Let, Memory, ModelFile, Seconds
 from ddcompile.cli.results import estimate_json, finite, json_text, marginal_json
+from ddcompile.cli.sources import Source, compile_source, posterior_of, read_source
 from ddcompile.errors import Error, TooLargeError
 
 if TYPE_CHECKING:
@@ -88,7 +78,7 @@ def query(
       ddcompile query models/diagnosis.ddm Fever=yes --explain Flu=yes
     """
     if cost and next_test is None:
-        raise Error("--cost prices the candidates of --next-test, which was not given")
+        raise Error("--cost is for the candidates of --next-test, which was not given")
     source = read_source(model, memory, let)
     reasoned = explain is not None or next_test is not None
     if do:
@@ -98,31 +88,28 @@ def query(
         given = read_evidence(network, findings)
         known = target and not reasoned and given.keys() <= network.variables.keys()
         source = intervened(source, do, [*network.resolve(target or [])[0], *given] if known else None)
-    posterior: Posterior
-    if source.network.loop:
-        from ddcompile.cli.series import series_posterior, targeted
+    evidence = read_evidence(source.network, findings)
+    looped = source.network.loop is not None
+    variables, components = ([], []) if looped else source.network.resolve(target or [])
+    searchable = best and not (looped or reasoned or target or entropy or source.fit or source.saved.cases)
+    if searchable:  # The explanation does not wait for marginals in slices.
+        source = Source(replace(source.saved, patient=False))
+    try:
+        if reasoned:  # These withdraw findings, and read variables that are no targets.
+            posterior = compile_source(source).given(evidence)
+        else:
+            posterior = posterior_of(source, evidence, target or None)
+    except TooLargeError:
+        if not searchable:
+            raise
+        print(_explanation_alone(source, evidence, seconds, as_json))
+        return
+    if looped:
+        from ddcompile.cli.series import by_step
 
-        posterior = series = series_posterior(source, findings, None if reasoned else target or None)
-        evidence = series.answers.evidence.by_step()
-        variables, components = targeted(series, target or [])
-    else:
-        evidence = read_evidence(source.network, findings)
-        variables, components = source.network.resolve(target or [])
-        searchable = best and not (reasoned or target or entropy or source.fit or source.saved.cases)
-        if searchable:  # The explanation does not wait for marginals in slices.
-            source = Source(replace(source.saved, patient=False))
-        try:
-            if reasoned:  # These withdraw findings, and read variables that are no targets.
-                posterior = compile_source(source).given(evidence)
-            else:
-                posterior = posterior_of(source, evidence, target or None)
-        except TooLargeError:
-            if not searchable:
-                raise
-            print(_explanation_alone(source, evidence, seconds, as_json))
-            return
+        evidence, variables, components = by_step(posterior, target or [])
     variables = list(dict.fromkeys(variables))
-    asked = (target if source.network.loop else [*variables, *components]) if target else None
+    asked = (target if looped else [*variables, *components]) if target else None
     answers = _Answers(
         _log_evidence(posterior),
         {name: posterior.marginal(name) for name in variables} if target else posterior.marginals(),

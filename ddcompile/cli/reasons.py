@@ -3,7 +3,9 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ddcompile.cli.options import Source, named_numbers, read_evidence
+from ddcompile.cli.evidence import read_evidence
+from ddcompile.cli.options import named_numbers
+from ddcompile.cli.sources import Source
 from ddcompile.errors import Error, EvidenceError
 from ddcompile.model.interventions import intervene
 

@@ -5,16 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ddcompile.cli.options import (
-    Findings,
-    Let,
-    Memory,
-    ModelFile,
-    compile_source,
-    posterior_of,
-    read_evidence,
-    read_source,
-)
+from ddcompile.cli.evidence import read_evidence
+from ddcompile.cli.options import Findings, Let, Memory, ModelFile
+from ddcompile.cli.sources import compile_source, posterior_of, read_source
 from ddcompile.errors import Error
 from ddcompile.render.parts import DEPTH
 
@@ -56,17 +49,12 @@ def render(
     format_of(output)  # A wrong name is refused before any work.
     source = read_source(model, memory, let)
     looped = source.network.loop is not None
-    if looped:
-        from ddcompile.cli.series import series_evidence
-
-        evidence = series_evidence(source.network, findings)
-    else:
-        evidence = read_evidence(source.network, findings)
+    evidence = read_evidence(source.network, findings)
     if circuit:
         given = evidence if evidence or marginals else None
         compile_source(source, () if looped else evidence).render(output, given, around, depth, step)
     elif evidence or marginals:
-        posterior = compile_source(source).given(evidence) if looped else posterior_of(source, evidence)
+        posterior = posterior_of(source, evidence)
         posterior.render(output, around, depth, expanded)
     else:
         Model(source.network).render(output, expanded, around, depth)

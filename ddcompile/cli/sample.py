@@ -3,12 +3,13 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ddcompile.cli.options import Findings, Let, Memory, ModelFile, posterior_of, read_evidence, read_source
+from ddcompile.cli.evidence import read_evidence
+from ddcompile.cli.options import Findings, Let, Memory, ModelFile, TableOutput
+from ddcompile.cli.sources import posterior_of, read_source
 
 if TYPE_CHECKING:
     from ddcompile.model.variables import Variable
@@ -22,12 +23,7 @@ def sample(
         int, typer.Option("--count", "-n", min=0, metavar="COUNT", help="How many cases to draw.")
     ],
     findings: Findings = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="A .csv, .tsv, .csv.gz or .parquet file to write."
-        ),
-    ] = None,
+    output: TableOutput = None,
     seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Makes the draws repeat.")] = None,
     steps: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="For an open loop, the least steps in each case.")
@@ -57,22 +53,18 @@ def sample(
     source = read_source(model, memory, let)
     if not source.network.variables:
         raise ModelError("this model has no variables to draw")
-    posterior: Any
-    if loop := source.network.loop:
-        from ddcompile.cli.series import long_rows, series_posterior
+    loop = source.network.loop
+    if steps and not loop:
+        raise EvidenceError("--steps is for a model with an open loop")
+    posterior: Any = posterior_of(source, read_evidence(source.network, findings))
+    if loop:
+        from ddcompile.cli.series import long_rows
 
-        posterior = series_posterior(source, findings)
         if steps:
-            posterior = posterior.given(
-                {loop.series[0].at(max(loop.first + steps - 1, loop.series[0].first)): None}
-            )
+            last = max(loop.first + steps - 1, loop.series[0].first)
+            posterior = posterior.given({loop.series[0].at(last): None})
         if not posterior.steps:
             raise EvidenceError("this model has an open loop, so say how many steps to draw, with --steps N")
-    elif steps:
-        raise EvidenceError("--steps is for a model with an open loop")
-    else:
-        evidence = read_evidence(source.network, findings)
-        posterior = posterior_of(source, evidence)
     if not posterior.sample(0):
         raise EvidenceError(f"nothing can be drawn without evidence on {listing(source.network.inputs)}")
     for line in [*["These draws are approximate."] * (not posterior.exact), *posterior.answers.remarks()]:

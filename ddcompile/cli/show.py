@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ddcompile.cli.options import Let, ModelFile, read_source
+from ddcompile.cli.options import Let, ModelFile
+from ddcompile.cli.sources import read_source
 
 
 def show(

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ddcompile.cli.options import AsJson, Findings, Let, Memory, ModelFile, read_evidence, read_source
+from ddcompile.cli.evidence import read_evidence
+from ddcompile.cli.options import AsJson, Findings, Let, Memory, ModelFile
 from ddcompile.cli.results import finite, json_text
+from ddcompile.cli.sources import read_source
 
 if TYPE_CHECKING:
     from ddcompile import Policy
@@ -35,7 +37,7 @@ def solve(
     from ddcompile.render.sheets import Sheet, as_text
 
     source = read_source(model, memory, let)
-    evidence = read_evidence(source.network, findings)
+    evidence = read_evidence(source.network.closed("solve"), findings)
     solution = source.fit.solve(evidence) if source.fit else Solution(Decider(source.saved), evidence)
     values = {name: solution.value_of_information(name) for name in value_of or ()}
     if as_json:

@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ddcompile.cli.options import AsJson, Columns, Encoding, Memory, Missing, check_output, table_of
+from ddcompile.cli.options import (
+    AsJson,
+    Columns,
+    Counts,
+    Encoding,
+    Memory,
+    Missing,
+    TableFile,
+    check_output,
+    table_of,
+)
 from ddcompile.cli.results import json_text
 from ddcompile.errors import Error
 
@@ -15,13 +25,7 @@ if TYPE_CHECKING:
 
 
 def structure(
-    table: Annotated[
-        Path,
-        typer.Argument(
-            metavar="TABLE",
-            help="A CSV, ARFF, xlsx or Parquet file, a folder of Parquet files, or - for standard input.",
-        ),
-    ],
+    table: TableFile,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -51,7 +55,7 @@ def structure(
             metavar="NAME=BINS", help="A column's bins: a number as in Age=5, edges as in Age=18,65, or none."
         ),
     ] = None,
-    counts: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of row counts.")] = None,
+    counts: Counts = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The search's seed.")] = 0,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Give each edge's probability too.")
