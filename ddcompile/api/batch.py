@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ddcompile.backends.base import Backend, as_list
 from ddcompile.errors import DataError, EvidenceError, TooLargeError, listing
 from ddcompile.inference.arguments import available_memory
 from ddcompile.inference.rows import Rows, Scores, answer_count
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     import polars as pl
     import pyarrow as pa
 
-    from ddcompile.backends.base import Backend
     from ddcompile.tables.blocks import Block, Column
     from ddcompile.tables.encoding import Encoded
 
@@ -36,8 +36,7 @@ def named_targets(backend: Backend, targets: Targets) -> tuple[str, ...] | None:
     backend.check_batches()
     if targets is None:
         return None
-    names = [targets] if isinstance(targets, str) else targets
-    return tuple(dict.fromkeys(backend.flat.variable(name).name for name in names))
+    return tuple(dict.fromkeys(backend.flat.variable(name).name for name in as_list(targets)))
 
 
 def row_width(backend: Backend, targets: tuple[str, ...] | None) -> int:
@@ -95,17 +94,10 @@ class Batch:
         self._width = row_width(backend, targets)
         _check_room(rows.size, self._width)
         try:  # The best paths of a long table need no marginals.
-            if not (rows.size and self._cases and self._can_wait(self._cases)):
+            if not (rows.size and self._cases and backend.scores_can_wait(self._cases, self.targets, device)):
                 self._scores  # noqa: B018
         except DataError as error:
             raise table.placed(error) from None
-
-    def _can_wait(self, cases: Cases) -> bool:
-        from ddcompile.backends.looped import LoopBackend
-
-        return isinstance(self._backend, LoopBackend) and self._backend.can_wait(
-            cases, self.targets, self._device
-        )
 
     @functools.cached_property
     def _scores(self) -> Scores:
@@ -280,8 +272,8 @@ class Batch:
         if not (len(self) and names):
             return np.empty((len(names), len(self)), np.int32)
         if self._cases is not None:
-            return self._by_row(self._backend.explain_steps(self._cases, names, self._device), -1)
-        return self._backend.explain(self._rows, names, self._device)
+            return self._by_row(self._backend.map_steps(self._cases, names, self._device), -1)
+        return self._backend.map_rows(self._rows, names, self._device)
 
     def _explained(self, wanted: bool) -> list[pa.ChunkedArray]:
         from ddcompile.tables.blocks import to_arrow

@@ -77,7 +77,7 @@ def best_explanation(network: Network, findings: Findings, seconds: float, memor
     if not isinstance(seconds, numbers.Real) or not seconds > 0:
         raise EvidenceError(f"seconds is a positive number, not {seconds!r}")
     findings = dict(findings) if isinstance(findings, Mapping) else findings
-    source = SavedCircuit(network, (), memory, None, ())
+    source = SavedCircuit(network, memory=memory)
     evidence = _discrete(network, findings)
     if evidence is None or not (lowered := lower_uncoupled(evidence.network, budget(memory))):
         return _by_circuit(source, findings)

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from ddcompile.api.rankings import Ranking, Sensitivities
     from ddcompile.inference.estimates import Estimate
     from ddcompile.inference.results import Explanation
-    from ddcompile.model.variables import Variable
     from ddcompile.render.picture import Picture
 
 Evidence = Mapping[str, Any] | str | None
@@ -123,15 +122,12 @@ class Posterior(Tabular):
 
         lines: list[dict[str, Any]] = []
         for name, marginal in self.marginals().items():
-            if isinstance(marginal, Mapping) and not self._variable(name).measured:
+            if isinstance(marginal, Mapping) and not self.answers.variable(name).measured:
                 pairs = zip(marginal, np.asarray(marginal).tolist(), strict=True)
                 lines += ({"variable": name, "state": state, "probability": p} for state, p in pairs)
             else:
                 lines.append({"variable": name, "mean": marginal.mean, "std": marginal.std})
         return pd.DataFrame(lines)
-
-    def _variable(self, name: str) -> Variable:
-        return self.answers.network.variables[name]
 
     def series(self, name: str) -> np.ndarray:
         """A series of an open loop, given all the evidence: axes (step, state), or if measured (step, mean and std)."""
@@ -152,7 +148,7 @@ class Posterior(Tabular):
 
     def joint(self, names: Names | None = None) -> Any:
         """The distribution of several variables, or of all, over tuples of states."""
-        return self.answers.joint(self.answers.network.names if names is None else names)
+        return self.answers.joint(names)
 
     def map(self, names: Names | None = None) -> Explanation:
         """The most probable joint states of the named variables and parameters, or of all the variables."""

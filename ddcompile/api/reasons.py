@@ -144,7 +144,7 @@ def by_cost(
         if not (isinstance(cost, int | float | np.number) and 0 < cost < math.inf):
             raise EvidenceError(f"the cost of {name} is {cost!r}, not a positive number")
     scores = answers.most_informative(target, list(costs) if candidates is None else candidates)
-    prices = {n if n in scores else answers.network.variable(n).name: cost for n, cost in costs.items()}
-    if unpriced := [name for name in scores if name not in prices]:
-        raise EvidenceError(f"costs has no cost for {listing(unpriced)}")
-    return dict(sorted(((n, score / prices[n]) for n, score in scores.items()), key=lambda pair: -pair[1]))
+    by_name = {declared: cost for name, cost in costs.items() for declared in answers.named([name])}
+    if lacking := [name for name in scores if name not in by_name]:
+        raise EvidenceError(f"costs has no cost for {listing(lacking)}")
+    return dict(sorted(((n, score / by_name[n]) for n, score in scores.items()), key=lambda pair: -pair[1]))

@@ -9,7 +9,6 @@ from ddcompile.api.posterior import Evidence, Posterior
 from ddcompile.backends.base import Names
 from ddcompile.backends.unrolled import UnrolledAnswers
 from ddcompile.formats.files import FilePath
-from ddcompile.model.variables import Variable
 from ddcompile.render.parts import DEPTH
 from ddcompile.render.sheets import Section, Tabular
 from ddcompile.render.style import counted
@@ -54,10 +53,6 @@ class SeriesPosterior(Posterior):
     ) -> Picture:
         """The unrolled network. See `Posterior.render`."""
         return Posterior(self.answers.closed("render"), self._backend).render(path, around, depth, expanded)
-
-    def _variable(self, name: str) -> Variable:
-        columns = self.answers.columns
-        return columns.flat.variables[columns.place(name).column]
 
     def _heading(self) -> list[str]:
         from ddcompile.render.text import evidence_lines

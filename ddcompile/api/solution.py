@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.base import Findings, Names
+from ddcompile.backends.base import Findings, Names, as_list
 from ddcompile.backends.deciding import Decider
 from ddcompile.compiler.factors import aligned
 from ddcompile.compiler.planner import ADVICE
@@ -136,10 +136,6 @@ def amount(value: float) -> str:
     return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
 
 
-def _each(names: Names) -> Iterable[str]:
-    return names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-
-
 class Solution(Tabular):
     """The best policies and their `expected_utility`. Get one from `Model.solve` or `Fit.solve`."""
 
@@ -195,7 +191,7 @@ class Solution(Tabular):
     def value_of_information(self, *names: Names) -> float:
         """What knowing these variables or parameters before every decision would add to the expected utility."""
         network, told = self._decider.network, dict[str, None]()
-        for name in (name for each in names for name in _each(each)):
+        for name in (name for each in names for name in as_list(each)):
             variables, components = network.resolve([name], "variable or parameter")
             owner = variables[0] if variables else network.components[components[0]][0]
             if components and len(network.parameters[owner].components) > max(len(components), 2):

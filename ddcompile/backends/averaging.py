@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from ddcompile.backends.base import Answers, Backend, Findings
-from ddcompile.backends.bound import BoundBackend
 from ddcompile.backends.discrete import DiscreteBackend
-from ddcompile.backends.drawn import DrawnBackend
-from ddcompile.backends.wrapper import Front, Make
+from ddcompile.backends.hybrid import HybridBackend
+from ddcompile.backends.monte_carlo import MonteCarloBackend
+from ddcompile.backends.wrapper import Delegating, Make
 from ddcompile.compiler.cache import Cache
 from ddcompile.errors import TooLargeError
 from ddcompile.formats.saved import SavedCircuit
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from ddcompile.parameters.cases import DataLikelihood
 
 Answer = TypeVar("Answer")
+Ordinary = DiscreteBackend | HybridBackend
 
 DRAWS = 4000  # with which a mean is good to 0.016 standard deviations
 # Distinct rows that are answered exactly, one by one, in a second or two: for a posterior in closed form, for one that
@@ -46,30 +47,31 @@ ROWS_PER_EXACT_ROW = 1000  # that cost as much by draws, so a long table affords
 
 
 def with_measurements(make: Make, source: SavedCircuit, cache: Cache) -> Backend:
-    """The back end for a network that may have inputs or measured variables."""
-    backend = bound(make, source, cache)
+    """As `ordinary_backend`, but a long table goes by draws where each of its rows would need a circuit."""
+    backend = ordinary_backend(make, source, cache)
     return (
-        AveragingBackend(backend) if isinstance(backend, BoundBackend) and backend.usual.coupled else backend
+        AveragingBackend(backend) if isinstance(backend, HybridBackend) and backend.usual.coupled else backend
     )
 
 
-def bound(make: Make, source: SavedCircuit, cache: Cache) -> DiscreteBackend | BoundBackend:
-    backend = BoundBackend(source, cache, make) if needs_binding(source.network) else make(source, cache)
-    assert isinstance(backend, DiscreteBackend | BoundBackend)
+def ordinary_backend(make: Make, source: SavedCircuit, cache: Cache) -> Ordinary:
+    """What `make` gives, behind a hybrid back end if the network has inputs or measured variables."""
+    backend = HybridBackend(source, cache, make) if needs_binding(source.network) else make(source, cache)
+    assert isinstance(backend, Ordinary)
     return backend
 
 
-def unbound_part(backend: DiscreteBackend | BoundBackend) -> DiscreteBackend:
-    return backend.usual if isinstance(backend, BoundBackend) else backend
+def discrete_part(backend: Ordinary) -> DiscreteBackend:
+    return backend.usual if isinstance(backend, HybridBackend) else backend
 
 
-def drawn_backend(source: SavedCircuit, draws: Draws, cache: Cache) -> DiscreteBackend | BoundBackend:
+def monte_carlo_backend(source: SavedCircuit, draws: Draws, cache: Cache) -> Ordinary:
     """At as many of the draws as the budget has room for."""
     network = source.network
     nothing = Rows((), np.zeros((0, 1), np.int32))
     scopes = [(name,) for name in network.names]
     most = affordable_draws(core_of(network), draws, nothing, scopes, cache.memory, fewest=True)
-    return bound(functools.partial(DrawnBackend, draws=draws[:most]), source, cache)
+    return ordinary_backend(functools.partial(MonteCarloBackend, draws=draws[:most]), source, cache)
 
 
 def parameter_draws(network: Network, memory: float, data: DataLikelihood | None) -> Draws:
@@ -79,13 +81,13 @@ def parameter_draws(network: Network, memory: float, data: DataLikelihood | None
     return Draws(sample_jointly(prior, DRAWS, np.random.default_rng(0), ())[0])
 
 
-class AveragingBackend(Front):
+class AveragingBackend(Delegating):
     """An `exact` back end that needs a circuit for each evidence. It answers a table of many distinct rows by draws."""
 
-    def __init__(self, exact: DiscreteBackend | BoundBackend) -> None:
+    def __init__(self, exact: Ordinary) -> None:
         self.source = exact.source
         self.usual = exact
-        self.exact: DiscreteBackend | BoundBackend | None = exact
+        self.exact: Ordinary | None = exact
 
     def __reduce__(self) -> tuple[object, ...]:
         return AveragingBackend, (self.exact,)
@@ -95,14 +97,15 @@ class AveragingBackend(Front):
         return self.usual.variables
 
     def draws(self) -> Draws:
+        """Of the parameters' posterior."""
         assert self.exact is not None
-        whole = unbound_part(self.exact).compiled("batch")
+        whole = discrete_part(self.exact).compiled("batch")
         return parameter_draws(self.network, whole.memory, whole.data)
 
     @cached_property
-    def drawn(self) -> Backend:
+    def monte_carlo(self) -> Backend:
         source = replace(self.source, cases=None, order=())
-        return drawn_backend(source, self.draws(), Cache(self.memory))
+        return monte_carlo_backend(source, self.draws(), Cache(self.memory))
 
     def given(self, findings: Findings) -> Answers:
         return self.usual.given(findings)
@@ -110,8 +113,8 @@ class AveragingBackend(Front):
     def score(self, rows: Rows, targets: Sequence[str], device: str) -> Scores:
         return self._either(rows, targets, device, lambda backend: backend.score(rows, targets, device))
 
-    def explain(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
-        return self._either(rows, targets, device, lambda backend: backend.explain(rows, targets, device))
+    def map_rows(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
+        return self._either(rows, targets, device, lambda backend: backend.map_rows(rows, targets, device))
 
     def _either(
         self, rows: Rows, targets: Sequence[str], device: str, ask: Callable[[Backend], Answer]
@@ -120,12 +123,13 @@ class AveragingBackend(Front):
         if self.exact and most and (rows.size <= most or rows.distinct()[0].size <= most):
             with contextlib.suppress(TooLargeError):
                 return ask(self.exact)
-        return ask(self.drawn)
+        return ask(self.monte_carlo)
 
     def _most_exact_rows(self, rows: Rows, targets: Sequence[str], device: str) -> float:
+        """How many distinct rows of this table are worth a circuit each."""
         if self.exact is None:
             return 0
-        network, whole = self.network, unbound_part(self.exact)
+        network, whole = self.network, discrete_part(self.exact)
         if not whole.coupled:
             return math.inf
         predicted = (name for name in targets if name in network.measured and rows.column(name).min() < 0)

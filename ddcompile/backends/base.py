@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ddcompile.inference.rows import Rows, Scores
     from ddcompile.model.cases import Cases
     from ddcompile.model.expressions import Expression
+    from ddcompile.model.variables import Variable
     from ddcompile.render.parts import Focus
     from ddcompile.render.picture import Picture
     from ddcompile.sequences.belief import Belief
@@ -36,20 +37,39 @@ APPROXIMATE = (
 NO_LOOP = "needs a model with an open loop, such as 'for t in 1.. { }'"
 
 
-class Answers:
-    """One back end under one evidence. `Posterior` documents the calls."""
+def as_list(names: Any) -> list[Any]:
+    """The names that a user listed, or the one that they gave."""
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+class Limited:
+    """It refuses the calls that it cannot answer, and says what they need."""
 
     __slots__ = ()
-    exact = True
-    converged = True
     limits = ""  # completes "<call> needs ..."
 
     def refusal(self, call: str) -> EvidenceError:
         return EvidenceError(f"{call} needs {self.limits}")
 
+
+class Answers(Limited):
+    """One back end under one evidence. `Posterior` documents the calls."""
+
+    __slots__ = ()
+    exact = True
+    converged = True
+
     @property
     def network(self) -> Network:
         raise NotImplementedError
+
+    def variable(self, name: str) -> Variable:
+        """The one behind a key of `marginals`."""
+        return self.network.variables[name]
+
+    def named(self, names: Names) -> list[str]:
+        """The declared names of the variables that a user named."""
+        return [self.network.variable(name).name for name in as_list(names)]
 
     def findings(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -86,7 +106,7 @@ class Answers:
     def series(self, name: str) -> np.ndarray:
         raise EvidenceError(f"series {NO_LOOP}")
 
-    def joint(self, names: Any) -> Any:
+    def joint(self, names: Names | None) -> Any:
         raise self.refusal("joint")
 
     def map(self, names: Names | None) -> Explanation:
@@ -118,14 +138,10 @@ class Answers:
         raise self.refusal("most_informative")
 
 
-class Backend:
+class Backend(Limited):
     """A model with the arguments of `compile`, which are its `source`. It is immutable but for its caches."""
 
-    limits = ""  # completes "<call> needs ..."
     source: SavedCircuit
-
-    def refusal(self, call: str) -> EvidenceError:
-        return EvidenceError(f"{call} needs {self.limits}")
 
     @property
     def network(self) -> Network:
@@ -150,6 +166,10 @@ class Backend:
     def given(self, findings: Findings) -> Answers:
         raise NotImplementedError
 
+    def given_keeping(self, findings: Findings, names: Iterable[str]) -> Answers:
+        """As `given`, in a network from which these variables are not pruned."""
+        return self.given(findings)
+
     def sections(self) -> list[Section]:
         """What is printed for it."""
         raise NotImplementedError
@@ -170,7 +190,6 @@ class Backend:
 
     def check_batches(self) -> None:
         """A back end that has no batches says so before any table is read."""
-        raise self.refusal("batch")
 
     def keyed(self, table: Any) -> Any:
         """A table, with whatever it knows of the columns of cases and steps."""
@@ -179,16 +198,20 @@ class Backend:
     def score(self, rows: Rows, targets: Sequence[str], device: str) -> Scores:
         raise self.refusal("batch")
 
-    def explain(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
+    def map_rows(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
         """Discrete targets' most probable joint states, with axes (target, row), and -1 where there is none."""
         raise self.refusal("batch")
+
+    def scores_can_wait(self, cases: Cases, targets: Sequence[str], device: str) -> bool:
+        """Whether a long table has no fault that only `score_steps` would find."""
+        return False
 
     def score_steps(self, cases: Cases, targets: Sequence[str], device: str) -> Scores:
         """As `score`, for every step of a long table's cases."""
         raise self.refusal("batch")
 
-    def explain_steps(self, cases: Cases, targets: Sequence[str], device: str) -> np.ndarray:
-        """As `explain`, jointly over all the steps of each case."""
+    def map_steps(self, cases: Cases, targets: Sequence[str], device: str) -> np.ndarray:
+        """As `map_rows`, jointly over all the steps of each case."""
         raise self.refusal("batch")
 
     def filter(self) -> Belief:

@@ -1,4 +1,7 @@
-"""Evidence that a test holds, such as "Temperature > 65". It weighs the discrete variables by its probability."""
+"""Censored observations: evidence that a test holds, such as "Temperature > 65".
+
+The test's probability weighs the discrete variables, and the real ones that it bounds get truncated normals.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ddcompile.backends.base import Answers, Backend, Names
-from ddcompile.backends.bound import BoundAnswers
 from ddcompile.backends.gaussian import GaussianAnswers
+from ddcompile.backends.hybrid import HybridAnswers
 from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, ModelError, listing
 from ddcompile.gaussian import mixtures
 from ddcompile.gaussian.expectation import Form
@@ -65,12 +68,12 @@ def given_tests(backend: Backend, findings: Mapping[str, Any], tests: Mapping[st
                 findings = combined(network, {variable.name: states}, 0.0, findings)
             else:
                 measured.append(part)
-    answers = backend.given(findings)
+    answers = backend.given_keeping(findings, variables_of(*measured))
     if not measured:
         return answers
     if isinstance(answers, GaussianAnswers):
         answers = answers.as_mixture()
-    if not isinstance(answers, BoundAnswers):
+    if not isinstance(answers, HybridAnswers):
         raise EvidenceError(
             f"{listing(list(tests))} cannot be evidence here; define a variable as that test, and observe it"
         )
@@ -83,7 +86,7 @@ def _negated(test: Expression) -> Expression:
     return Operation("not", (test,))
 
 
-class Cut(NamedTuple):
+class Truncation(NamedTuple):
     """A linear combination of normal variables, and how it compares with some numbers."""
 
     form: Form
@@ -101,13 +104,14 @@ class Cut(NamedTuple):
         )
 
 
-class CensoredAnswers(BoundAnswers):
-    """An interval of normal variables is a `Cut`, and any other test goes to discrete twins of its variables.
+class CensoredAnswers(HybridAnswers):
+    """An interval of normal variables is a `Truncation`. Any other test reads discretised twins of its variables.
 
-    A hidden variable that depends on two cuts, or on a twin's original, has no closed form and is left out.
+    A hidden variable that depends on two truncations, or on a twin's original, has no closed form and is left
+    out.
     """
 
-    def __init__(self, base: BoundAnswers, texts: Mapping[str, bool], tests: Sequence[Expression]) -> None:
+    def __init__(self, base: HybridAnswers, texts: Mapping[str, bool], tests: Sequence[Expression]) -> None:
         self.base, self.texts, self.tests = base, texts, tests
         self.backend = base.backend
         self.evidence = evidence = base.evidence
@@ -115,14 +119,13 @@ class CensoredAnswers(BoundAnswers):
         self._predictives = {}
         network, groups = base.backend.network, base.mixtures.groups
         base._declared(variables_of(*tests), None)
-        cuts: dict[object, Cut] = {}
+        cuts: dict[object, Truncation] = {}
         others = [test for test in (at_inputs(t, evidence, True) for t in tests) if not self._cut(test, cuts)]
         self.cuts = list(cuts.values())
         self.twinned = {name for name in variables_of(*others) if name in base.predicted}
         self._members = [groups.about(filter(None, cut.form)).hidden for cut in self.cuts]
         tied = [name for members in (*self._members, self.twinned) for name in members]
-        for name in (name for name in self.twinned if not groups.plain(name)):
-            tied.append(name)
+        tied += (name for name in self.twinned if not groups.plain(name))
         if len(set(tied)) < len(tied) or not all(only_compared(test, self.twinned) for test in others):
             raise EvidenceError(
                 f"{listing(list(texts))} has no exact answer. A test may compare a measured variable with numbers, "
@@ -141,13 +144,15 @@ class CensoredAnswers(BoundAnswers):
             logs = truncated.log_between(*cut.standardised(means[..., 0], root[..., 0, 0]))
             weights.append(normals.weighing(network, network.unused_name(f"the cut {number}"), free, logs))
         try:
-            self.discrete = self.backend.bound(evidence, network, (*tests, evidence.key), weights)
+            self.discrete = self.backend.bind(evidence, network, (*tests, evidence.key), weights)
         except ImpossibleEvidenceError:
             shown = [f"{name}={value}" for name, value in self.findings().items()]
             raise ImpossibleEvidenceError(f"the evidence has probability zero: {listing(shown)}") from None
 
-    def _cut(self, test: Expression, cuts: dict[object, Cut]) -> bool:
-        """Add it to the cuts, if it is one."""
+    def _cut(self, test: Expression, cuts: dict[object, Truncation]) -> bool:
+        """Add the test to the truncations if it bounds a linear combination of normal variables, and say whether it
+        does.
+        """
         network = self.backend.network
         names = variables_of(test)
         if not (isinstance(test, Operation) and names and network.normals.keys() >= set(names)):
@@ -166,7 +171,7 @@ class CensoredAnswers(BoundAnswers):
         scale = form[read[0]]
         unit: dict[str | None, float] = {name: form[name] / scale for name in read}
         bound = test.operator if scale > 0 else _MIRRORED[test.operator], -form.get(None, 0.0) / scale
-        cuts.setdefault(tuple(unit.items()), Cut(unit, [])).bounds.append(bound)
+        cuts.setdefault(tuple(unit.items()), Truncation(unit, [])).bounds.append(bound)
         return True
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -179,9 +184,9 @@ class CensoredAnswers(BoundAnswers):
         return self.discrete.log_evidence() + self.evidence.log_scale
 
     @cached_property
-    def _cuts_on(self) -> dict[str, list[Cut] | None]:
+    def _cuts_on(self) -> dict[str, list[Truncation] | None]:
         """Those that each hidden variable depends on, or None if it is left out."""
-        found: dict[str, list[Cut] | None] = {}
+        found: dict[str, list[Truncation] | None] = {}
         for name in self.predicted:
             members = self.mixtures.groups.about([name]).hidden if name in self.network.normals else {name}
             cuts = [cut for cut, others in zip(self.cuts, self._members, strict=True) if others & members]
@@ -194,6 +199,7 @@ class CensoredAnswers(BoundAnswers):
         return [*super().remarks(), *notes]
 
     def marginals(self) -> dict[str, Any]:
+        self._check_decided()
         names = [name for name in self.network.names if self._cuts_on.get(name, ()) is not None]
         self._predict(names)
         return {name: self.marginal(name) for name in names}
@@ -241,30 +247,25 @@ class CensoredAnswers(BoundAnswers):
             getattr(self.marginal(name), "exact", True) for name in filter(None, form)
         )
 
-    def _named(self, names: Names | None, call: str) -> list[str]:
-        """Without the twins, where none are named."""
-        declared = self.network.variables
-        everything = [name for name in declared if declared[name].states and name not in self.findings()]
-        return self._declared(everything if names is None else names, call)
-
-    def joint(self, names: Any) -> Any:
-        return self.discrete.joint(self._named(None if names is self.network.names else names, "joint"))
-
-    def map(self, names: Names | None) -> Explanation:
-        return self.top(1, names)[0]
+    def _chosen(self, names: Names | None, call: str | None) -> list[str] | None:
+        """All the variables are listed, to leave out those that `discrete` has only for the tests."""
+        chosen = super()._chosen(names, call)
+        return (
+            [name for name in self.network.names if name not in self.predicted] if chosen is None else chosen
+        )
 
     def top(self, count: int, names: Names | None) -> list[Explanation]:
-        declared = self.network.variables
-        everything = [name for name in declared if name not in self.predicted]
-        return self.discrete.top(count, self._declared(everything if names is None else names, "map"))
-
-    def entropy(self, names: Names | None) -> float:
-        return self.discrete.entropy(self._named(names, "entropy"))
+        return self.discrete.top(count, self._chosen(names, "map"))
 
     def most_informative(self, target: Names, candidates: Names | None) -> dict[str, float]:
-        return super().most_informative(target, self._named(candidates, "most_informative"))
+        target = self._declared(target, "most_informative")
+        if candidates is None:
+            skipped = {*target, *self.evidence.given, *self.predicted}
+            candidates = [name for name in self.network.names if name not in skipped]
+        return super().most_informative(target, candidates)
 
     def sample(self, count: int, seed: Seed) -> dict[str, np.ndarray]:
+        self._check_decided()
         if self.twinned:
             raise self._no_closed_form("a sample")
         groups = self.mixtures.groups
@@ -275,7 +276,7 @@ class CensoredAnswers(BoundAnswers):
                 shares = 1 - random.random(count)
 
                 def score(
-                    mean: np.ndarray, std: np.ndarray, cut: Cut = cut, shares: Any = shares
+                    mean: np.ndarray, std: np.ndarray, cut: Truncation = cut, shares: Any = shares
                 ) -> np.ndarray:
                     return truncated.quantiles(*cut.standardised(mean, std), shares)
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ddcompile.backends.base import Answers, Backend, Findings
-from ddcompile.backends.bound import BoundAnswers
 from ddcompile.backends.choice import backend_for
 from ddcompile.backends.discrete import DiscreteAnswers
+from ddcompile.backends.hybrid import HybridAnswers
 from ddcompile.compiler.cache import Cache
 from ddcompile.errors import ModelError
 from ddcompile.formats.saved import SavedCircuit
@@ -46,6 +46,7 @@ class Decider:
         return Decider, self._arguments
 
     def pose(self, findings: Findings, told: Sequence[str] = ()) -> Posed:
+        """The diagram under this evidence. `told` names what every decision knows, for its value of information."""
         evidence = Evidence(self.network, findings)
 
         def make() -> tuple[InfluenceDiagram, Backend]:
@@ -58,7 +59,7 @@ class Decider:
         pattern = (evidence.states < 0).tobytes(), *evidence.likelihoods, *evidence.values.items(), *told
         diagram, backend = self._cache.get(pattern, make, self._held)
         answers = backend.given(findings)
-        discrete = answers.discrete if isinstance(answers, BoundAnswers) else answers
+        discrete = answers.discrete if isinstance(answers, HybridAnswers) else answers
         assert isinstance(discrete, DiscreteAnswers)
         return Posed(diagram, answers, diagram.program(discrete))
 

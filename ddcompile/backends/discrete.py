@@ -43,7 +43,6 @@ class DiscreteAnswers(Conditioned, Answers):
 
     __slots__ = ()
 
-    joint = joint_marginals.joint
     map = explanations.explanation
     top = explanations.explanations
     probability = expectation.probability
@@ -80,6 +79,9 @@ class DiscreteAnswers(Conditioned, Answers):
         from ddcompile.inference.parameters import estimates
 
         return estimates(self, components)
+
+    def joint(self, names: Names | None) -> Any:
+        return joint_marginals.joint(self, self.network.names if names is None else names)
 
     def entropy(self, names: Names | None) -> float:
         if names is None:
@@ -150,15 +152,12 @@ class DiscreteBackend(Backend):
     def order(self) -> tuple[str, ...]:
         return self._compiled.order
 
-    def check_batches(self) -> None:
-        pass
-
     def score(self, rows: Rows, targets: Sequence[str], device: str) -> Scores:
         from ddcompile.inference.batch import score
 
         return score(self._compiled, rows, targets, device)
 
-    def explain(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
+    def map_rows(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
         from ddcompile.inference.batch import explain
 
         return explain(self._compiled, rows, targets, device)
@@ -209,19 +208,18 @@ class DiscreteBackend(Backend):
     def strategy(self, findings: Findings = None) -> list[str]:
         """How each parameter is summed out for all the marginals."""
         compiled = self._compiled
-        lowered = compiled.lowered
-        if compiled.coupled and needs_binding(compiled.network):
-            return []
-        if compiled.coupled:
-            try:
-                lowered = compiled.draft(
-                    Query(compiled.assignments.scopes), Evidence(compiled.network, findings)
-                ).lowered
-            except TooLargeError:
-                return ["too widely tied for all the marginals at once, so each question prunes what it can"]
-        parameters, names = compiled.network.parameters, defaultdict(list)
+        parameters = compiled.network.parameters
         if not compiled.coupled:
             return [f"{Mean()}: {listing(parameters, 4)}"]
+        if needs_binding(compiled.network):
+            return []
+        try:
+            lowered = compiled.draft(
+                Query(compiled.assignments.scopes), Evidence(compiled.network, findings)
+            ).lowered
+        except TooLargeError:
+            return ["too widely tied for all the marginals at once, so each question prunes what it can"]
+        names = defaultdict(list)
         for name in parameters:
             names[str(lowered.strategy.get(name, Mean()))].append(name)
         return [f"{way}: {listing(alike, 4)}" for way, alike in names.items()]

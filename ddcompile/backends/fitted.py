@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ddcompile.backends.averaging import DRAWS, AveragingBackend, bound
+from ddcompile.backends.averaging import DRAWS, AveragingBackend, Ordinary, ordinary_backend
 from ddcompile.backends.base import Answers, Backend, Findings
-from ddcompile.backends.bound import BoundBackend
 from ddcompile.backends.discrete import DiscreteBackend
 from ddcompile.compiler.cache import Cache
 from ddcompile.errors import EvidenceError, TooLargeError
@@ -27,10 +26,12 @@ from ddcompile.lowering.draws import Draws
 from ddcompile.model.network import Network
 from ddcompile.model.table_priors import with_parameters
 
+SAVED_WITH_FIT = "a fit's circuit is saved with the fit: use fit.save('name.ddf')"
+
 
 def _source(learnt: Learnt) -> SavedCircuit:
     space = learnt.result.space
-    return SavedCircuit(space.declared, (), space.memory, None, ())
+    return SavedCircuit(space.declared, memory=space.memory)
 
 
 def fitted_draws(learnt: Learnt) -> Draws:
@@ -38,6 +39,15 @@ def fitted_draws(learnt: Learnt) -> Draws:
     wanted = max(DRAWS, learnt.settings.effort.draws or 0)
     count = min(wanted, learnt.result.stored or wanted)
     return posterior_draws(learnt.result, count, np.random.default_rng([learnt.seed, 2]))
+
+
+def exact_posterior(learnt: Learnt, network: Network) -> tuple[Network, Callable[..., Ordinary]] | None:
+    """If the fit is exact, the network with the posterior's parameters and what makes its back end."""
+    posterior = learnt.result.circuit(parameters_only(network), network.parameters)
+    if posterior is None:
+        return None
+    make = functools.partial(ordinary_backend, functools.partial(DiscreteBackend, data=posterior.data))
+    return with_parameters(network, posterior.network.parameters), make
 
 
 class FittedBackend(AveragingBackend):
@@ -51,19 +61,13 @@ class FittedBackend(AveragingBackend):
         self.source = replace(_source(learnt), network=network or learnt.result.space.declared)
         self.exact = None
         with contextlib.suppress(TooLargeError):
-            self.exact = self._exact()
-        self.usual = self.exact or self.drawn
+            if posterior := exact_posterior(learnt, self.network):
+                updated, make = posterior
+                self.exact = make(replace(self.source, network=updated), Cache(self.memory))
+        self.usual = self.exact or self.monte_carlo
 
     def __reduce__(self) -> tuple[object, ...]:
         return FittedBackend, (self._learnt, self.network)
-
-    def _exact(self) -> DiscreteBackend | BoundBackend | None:
-        network = self.network
-        posterior = self._learnt.result.circuit(parameters_only(network), network.parameters)
-        if posterior is None:
-            return None
-        source = replace(self.source, network=with_parameters(network, posterior.network.parameters))
-        return bound(functools.partial(DiscreteBackend, data=posterior.data), source, Cache(self.memory))
 
     def draws(self) -> Draws:
         return fitted_draws(self._learnt)
@@ -72,7 +76,7 @@ class FittedBackend(AveragingBackend):
         if self.exact:
             with contextlib.suppress(TooLargeError):
                 return self.exact.given(findings)
-        return self.drawn.given(findings)
+        return self.monte_carlo.given(findings)
 
     def compiled(self, call: str) -> Compiled:
         if self.exact is None:
@@ -80,7 +84,7 @@ class FittedBackend(AveragingBackend):
         return self.exact.compiled(call)
 
     def saved(self) -> SavedCircuit:
-        raise EvidenceError("a fit's circuit is saved with the fit: use fit.save('name.ddf')")
+        raise EvidenceError(SAVED_WITH_FIT)
 
 
 class ImputingBackend(Backend):
@@ -93,9 +97,6 @@ class ImputingBackend(Backend):
         self.source = _source(learnt)
         self._learnt = learnt
         self._counted = counted
-
-    def check_batches(self) -> None:
-        pass
 
     def _prepared(self, rows: Rows) -> tuple[Programs, Rows]:
         network, recorded = as_recorded(self._learnt.result.space, rows.take(np.flatnonzero(self._counted)))
@@ -124,6 +125,6 @@ class ImputingBackend(Backend):
             self._spread(converged, True),
         )
 
-    def explain(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
+    def map_rows(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
         programs, recorded = self._prepared(rows)
         return self._spread(explain_rows(programs, self.network, recorded, targets, device), -1)

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from functools import cached_property
 from typing import Any
 
-from ddcompile.backends.averaging import bound, drawn_backend
+from ddcompile.backends.averaging import monte_carlo_backend, ordinary_backend
 from ddcompile.backends.base import Backend
 from ddcompile.backends.discrete import DiscreteBackend
-from ddcompile.backends.fitted import fitted_draws
+from ddcompile.backends.fitted import SAVED_WITH_FIT, exact_posterior, fitted_draws
 from ddcompile.backends.looped import LoopBackend
 from ddcompile.backends.wrapper import Make
 from ddcompile.compiler.cache import Cache
 from ddcompile.errors import EvidenceError, TooLargeError
 from ddcompile.formats.saved import SavedCircuit
-from ddcompile.inference.compiled import parameters_only
 from ddcompile.learning.result import Learnt
 from ddcompile.lowering.draws import Draws
-from ddcompile.model.table_priors import with_parameters
 from ddcompile.sequences.averages import thinned
 from ddcompile.tables.layout import keyed
 
@@ -34,13 +31,10 @@ class FittedLoopBackend(LoopBackend):
         make: Make = self._drawn
         posterior = None
         with contextlib.suppress(TooLargeError):
-            posterior = (
-                learnt.result.circuit(parameters_only(network), network.parameters) if reweighted else None
-            )
+            posterior = exact_posterior(learnt, network) if reweighted else None
         if posterior is not None:
-            network = with_parameters(network, posterior.network.parameters)
-            make = functools.partial(bound, functools.partial(DiscreteBackend, data=posterior.data))
-        super().__init__(SavedCircuit(network, (), memory, None, ()), Cache(memory), make)
+            network, make = posterior
+        super().__init__(SavedCircuit(network, memory=memory), Cache(memory), make)
         self.summed = posterior is not None
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -52,15 +46,15 @@ class FittedLoopBackend(LoopBackend):
 
     def _drawn(self, source: SavedCircuit, cache: Cache) -> Backend:
         if self.draws is None:
-            return bound(DiscreteBackend, source, cache)
+            return ordinary_backend(DiscreteBackend, source, cache)
         if not self.reweighted and len(self.draws) > 1:
             raise EvidenceError(
                 "impute cannot answer this step by step; name other targets, or use fit.model.compile().batch(table)"
             )
-        return drawn_backend(source, thinned(self.draws, 1), cache)
+        return monte_carlo_backend(source, thinned(self.draws, 1), cache)
 
     def keyed(self, table: Any) -> Any:
         return keyed(table, self._learnt.cases)
 
     def saved(self) -> SavedCircuit:
-        raise EvidenceError("a fit's circuit is saved with the fit: use fit.save('name.ddf')")
+        raise EvidenceError(SAVED_WITH_FIT)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.base import Answers, Backend, Event, Findings, Names
+from ddcompile.backends.base import Answers, Backend, Event, Findings, Names, as_list
 from ddcompile.compiler.cache import Cache
 from ddcompile.errors import DataError, EvidenceError, byte_size, listing
 from ddcompile.families import Gaussian, MultivariateGaussian, Point
@@ -36,8 +36,7 @@ DISCRETE = "discrete variables, and this model's are real"
 
 
 def _positions(network: Network, names: Names) -> list[int]:
-    listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    return list(dict.fromkeys(map(network.position, listed)))
+    return list(dict.fromkeys(map(network.position, as_list(names))))
 
 
 class RealMarginal(Gaussian):
@@ -81,9 +80,6 @@ class GaussianBackend(Backend):
 
     def log_partition(self) -> float:
         return 0.0
-
-    def check_batches(self) -> None:
-        pass
 
     def score(self, rows: Rows, targets: Sequence[str], device: str) -> Scores:
         from ddcompile.inference.real_rows import score_reals
@@ -160,13 +156,13 @@ class GaussianAnswers(Answers):
 
     def as_mixture(self) -> Answers:
         """The same posterior as a mixture of one component, for what only mixtures answer."""
-        from ddcompile.backends.bound import BoundBackend
         from ddcompile.backends.discrete import DiscreteBackend
+        from ddcompile.backends.hybrid import HybridBackend
 
         network, memory = self.network, self.system.memory
         tables = {name: normal.table() for name, normal in network.normals.items()}
-        source = SavedCircuit(replace(network, conditionals=tables), (), memory, None, ())
-        return BoundBackend(source, Cache(memory), DiscreteBackend).given(self.findings())
+        source = SavedCircuit(replace(network, conditionals=tables), memory=memory)
+        return HybridBackend(source, Cache(memory), DiscreteBackend).given(self.findings())
 
     def findings(self) -> dict[str, float]:
         return {self.system.names[i]: self.system.intercepts.item(i) for i in self._conditioning.observed}

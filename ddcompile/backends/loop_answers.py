@@ -1,4 +1,4 @@
-"""The answers to one evidence on an open loop, from passes along its steps."""
+"""The answers to one evidence on an open loop: by the forward-backward algorithm, Viterbi's, or Kalman smoothing."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.averaging import bound
-from ddcompile.backends.base import APPROXIMATE, Answers, Event, Names
+from ddcompile.backends.averaging import ordinary_backend
+from ddcompile.backends.base import Answers, Event, Names, as_list
 from ddcompile.backends.discrete import DiscreteBackend
+from ddcompile.backends.monte_carlo import convergence_remarks, no_distribution, weighted_estimates
 from ddcompile.backends.unrolled import UnrolledAnswers
 from ddcompile.compiler.cache import Cache
 from ddcompile.errors import (
@@ -26,8 +27,7 @@ from ddcompile.errors import (
 )
 from ddcompile.formats.saved import SavedCircuit
 from ddcompile.inference.arguments import Seed, generator
-from ddcompile.inference.averages import ENOUGH_DRAWS, enough
-from ddcompile.inference.estimates import weighted_estimate
+from ddcompile.inference.averages import enough
 from ddcompile.inference.predictive import Predictive
 from ddcompile.inference.results import Joint, Marginal
 from ddcompile.inference.sample import checked_count, state_array
@@ -84,10 +84,10 @@ class LoopAnswers(UnrolledAnswers):
         ):
             return EvidenceError(message)
         findings = listing([f"{name}={value}" for name, value in found.items() if value is not None])
-        doubt = f" (with the parameters taken {self.draws})" * bool(self.draws)
+        source = f" (with the parameters taken {self.draws})" * bool(self.draws)
         return ImpossibleEvidenceError(
             f"the evidence has probability zero from step {columns.loop.first + position:,} on: "
-            f"{findings or 'its likelihoods'}{doubt}"
+            f"{findings or 'its likelihoods'}{source}"
         )
 
     @property
@@ -95,13 +95,8 @@ class LoopAnswers(UnrolledAnswers):
         return self.draws is None or bool(enough(self.draws, self.averaged.weights[:, 0]))
 
     def remarks(self) -> list[str]:
-        if self.draws and not self.draws.converged:
-            return ["The fit did NOT converge."]
-        advice = "Learn from the series with ddc.learn(model, table), and use the fit's impute()."
-        poor = (
-            f"They did NOT converge: the evidence leaves fewer than {ENOUGH_DRAWS} effective draws. {advice}"
-        )
-        return [] if self.converged else [poor]
+        advice = " Learn from the series with ddc.learn(model, table), and use the fit's impute()."
+        return [] if self.draws is None else convergence_remarks(self.draws, self.converged, advice)
 
     def log_evidence(self) -> float:
         given = self.chain.readings.observed - self.columns.inputs
@@ -112,17 +107,13 @@ class LoopAnswers(UnrolledAnswers):
 
     def distribution(self) -> Any:
         if self.draws:
-            raise ModelError(f"a posterior from draws {APPROXIMATE}")
+            raise no_distribution()
         return super().distribution()
 
     def parameters(self, components: Iterable[str] | None) -> dict[str, Any]:
         if self.draws is None:
             return super().parameters(components)
-        labels, weights = (
-            self.network.components if components is None else components,
-            self.averaged.weights[:, 0],
-        )
-        return {label: weighted_estimate(self.network, label, self.draws.values, weights) for label in labels}
+        return weighted_estimates(self.network, components, self.draws, self.averaged.weights[:, 0])
 
     def _smooth(self, columns: Sequence[str]) -> None:
         if new := [column for column in columns if column not in self._smoothed]:
@@ -244,17 +235,16 @@ class LoopAnswers(UnrolledAnswers):
             network = marginal.network()
         else:
             network = Network({name: marginal.variable}, {name: Table(name, (), marginal.probabilities)})
-        source = SavedCircuit(replace(network, constants=self.network.constants), (), None, None, ())
-        return bound(DiscreteBackend, source, Cache(self.backend.memory)).given(None)
+        source = SavedCircuit(replace(network, constants=self.network.constants))
+        return ordinary_backend(DiscreteBackend, source, Cache(self.backend.memory)).given(None)
 
-    def joint(self, names: Any) -> Any:
-        if names is self.network.names or not self._clamps(spelt := self.named(names)):
-            return super().joint(names if names is self.network.names else spelt)
+    def joint(self, names: Names | None) -> Any:
+        spelt = None if names is None else self.named(names)
+        if spelt is None or not self._clamps(spelt):
+            return super().joint(spelt)
         if len(set(spelt)) < len(spelt):
             raise EvidenceError(f"{max(spelt, key=spelt.count)} is listed twice")
-        variables = [
-            replace(self.columns.flat.variables[self.columns.place(name).column], name=name) for name in spelt
-        ]
+        variables = [replace(self.variable(name), name=name) for name in spelt]
         if math.prod(variable.size for variable in variables) > MOST_CLAMPED:
             return super().joint(spelt)
         states = itertools.product(*(variable.states for variable in variables))
@@ -266,7 +256,7 @@ class LoopAnswers(UnrolledAnswers):
             covered = {*self.backend.variables, *self.evidence.states}
             wanted = [name for name in self.columns.flat.names if name in covered]
         else:
-            names = [names] if isinstance(names, str) else list(names)
+            names = as_list(names)
             wanted = [
                 place.column for place in map(self.columns.find, names) if place and place.position is None
             ]

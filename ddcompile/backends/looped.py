@@ -1,4 +1,4 @@
-"""An open loop whose slice is compiled once, and run along any number of steps."""
+"""An open loop, which is a dynamic Bayesian network. Its slice is compiled once, and run along any number of steps."""
 
 from __future__ import annotations
 
@@ -188,8 +188,7 @@ class LoopBackend(UnrolledBackend):
         integrated = self.network.linked and averaged.chain.readings.hides_parent(targets)
         return None if integrated and cases.steps.lengths.max() <= FEW_STEPS else averaged
 
-    def can_wait(self, cases: Cases, targets: Sequence[str], device: str) -> bool:
-        """Whether a long table has no fault that only `score_steps` would find."""
+    def scores_can_wait(self, cases: Cases, targets: Sequence[str], device: str) -> bool:
         template = self.slicer.template
         # A formula of measurements or of drawn parameters may fail at any row.
         formulas = (
@@ -219,14 +218,14 @@ class LoopBackend(UnrolledBackend):
             converged = enough(averaged.draws, averaged.weights)
         return Scores(log_steps, found.T, False, converged.repeat(readings.lengths))
 
-    def explain_steps(self, cases: Cases, targets: Sequence[str], device: str) -> np.ndarray:
+    def map_steps(self, cases: Cases, targets: Sequence[str], device: str) -> np.ndarray:
         averaged = self._batched(cases, targets, device)
         if averaged is None or self.state_space or not averaged.chain.decomposes(targets):
-            return super().explain_steps(cases, targets, device)
+            return super().map_steps(cases, targets, device)
         readings = averaged.chain.readings
         if self.summed and readings.size <= FEW_ROWS:
             with contextlib.suppress(TooLargeError):
-                return super().explain_steps(cases, targets, device)
+                return super().map_steps(cases, targets, device)
         pairs = zip(targets, averaged.best(targets)[1], strict=True)
         return np.array(
             [s[0] if self.columns.looped(name) else s[0].repeat(readings.lengths) for name, s in pairs]

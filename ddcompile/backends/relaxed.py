@@ -1,4 +1,7 @@
-"""A network that is too wide to compile, answered approximately with some edges deleted."""
+"""A network that is too wide to compile, answered by edge deletion and compensation.
+
+With a polytree left, that is loopy belief propagation.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ class RelaxedBackend(Backend):
 
     def __init__(self, relaxed: Relaxed) -> None:
         self.relaxed = relaxed
-        self.source = SavedCircuit(relaxed.network, (), None, None, ())
+        self.source = SavedCircuit(relaxed.network)
 
     def given(self, findings: Findings) -> RelaxedAnswers:
         return RelaxedAnswers(self, Evidence(self.network, findings))
@@ -49,6 +52,9 @@ class RelaxedBackend(Backend):
 
     def multiply_adds(self) -> int:
         return self.relaxed.solver.multiply_adds
+
+    def check_batches(self) -> None:
+        raise self.refusal("batch")
 
     def saved(self) -> SavedCircuit:
         raise self.refusal("save")

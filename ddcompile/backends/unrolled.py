@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.base import Answers, Backend, Event, Findings, Names
-from ddcompile.backends.wrapper import Make
+from ddcompile.backends.base import Answers, Backend, Event, Findings, Names, as_list
+from ddcompile.backends.wrapper import Make, unpickled
 from ddcompile.compiler.cache import Cache
 from ddcompile.errors import DataError, EvidenceError, ImpossibleEvidenceError, TooLargeError, listing
 from ddcompile.formats.saved import SavedCircuit
-from ddcompile.inference.arguments import Seed, budget
+from ddcompile.inference.arguments import Seed
 from ddcompile.inference.results import Explanation
 from ddcompile.inference.rows import Scores, answer_count
 from ddcompile.model.cases import Cases
 from ddcompile.model.findings import split_tests
 from ddcompile.model.network import Network
 from ddcompile.model.unrolling import unrolled
+from ddcompile.model.variables import Variable
 from ddcompile.render.sheets import Section
 from ddcompile.sequences.evidence import LoopColumns, SeriesEvidence, written
 from ddcompile.sequences.results import Path, Samples
@@ -46,7 +47,7 @@ class UnrolledBackend(Backend):
         self.make = make
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _unpickled, (type(self), self.source, self.make)
+        return unpickled, (type(self), self.source, self.make)
 
     @property
     def flat(self) -> Network:
@@ -66,7 +67,7 @@ class UnrolledBackend(Backend):
             )
 
         def made() -> Backend:
-            source = SavedCircuit(unrolled(self.network, steps), (), self.source.memory, None, ())
+            source = SavedCircuit(unrolled(self.network, steps), memory=self.source.memory)
             return self.make(source, self.cache.part())
 
         return self.cache.get(("unrolled", steps), made, lambda _: count * BYTES_PER_VARIABLE)
@@ -102,9 +103,6 @@ class UnrolledBackend(Backend):
         return self.unrolled(max(answers.evidence.length, 1), "render").draw(
             answers.closed("render"), focus, caption
         )
-
-    def check_batches(self) -> None:
-        pass
 
     def _each_case(self, cases: Cases) -> Iterator[tuple[int, slice, dict[str, Any]]]:
         """Its number, its positions, and its findings."""
@@ -159,7 +157,7 @@ class UnrolledBackend(Backend):
         answered = np.hstack([np.empty((size, 0)), *found.values()]).T
         return Scores(log_steps, answered, exact, None if exact else converged)
 
-    def explain_steps(self, cases: Cases, targets: Sequence[str], device: str) -> np.ndarray:
+    def map_steps(self, cases: Cases, targets: Sequence[str], device: str) -> np.ndarray:
         assert cases.steps is not None
         found = np.full((len(targets), cases.steps.starts[-1]), -1, np.int32)
         for case, span, findings in self._each_case(cases):
@@ -171,10 +169,6 @@ class UnrolledBackend(Backend):
                         -1 if cell is None else self.flat.variables[name].index(cell) for cell in cells
                     ]
         return found
-
-
-def _unpickled(kind: type[UnrolledBackend], source: SavedCircuit, make: Make, *more: Any) -> Backend:
-    return kind(source, Cache(budget(source.memory)), make, *more)
 
 
 class UnrolledAnswers(Answers):
@@ -224,6 +218,9 @@ class UnrolledAnswers(Answers):
     def remarks(self) -> list[str]:
         return self.closed("remarks").remarks()
 
+    def variable(self, name: str) -> Variable:
+        return self.columns.flat.variables[self.columns.place(name).column]
+
     def findings(self) -> dict[str, Any]:
         return self.evidence.described()
 
@@ -271,8 +268,8 @@ class UnrolledAnswers(Answers):
     def named(self, names: Names, single: str = "") -> list[str]:
         """As the unrolled network has them. For a call that takes `single` variables, a whole series is refused."""
         found = []
-        for name in [names] if isinstance(names, str) else names:
-            if name in self.network.parameters or (
+        for name in as_list(names):
+            if str(name) in self.network.parameters or (
                 self.network.component(name) and not self.columns.find(name)
             ):
                 found.append(name)
@@ -294,17 +291,17 @@ class UnrolledAnswers(Answers):
         spelt = None if names is None else self.named(names)
         return self.closed(call, spelt or ()), spelt
 
-    def joint(self, names: Any) -> Any:
-        closed, spelt = self._asked("joint", None if names is self.network.names else names)
-        return closed.joint(closed.network.names if spelt is None else spelt)
+    def joint(self, names: Names | None) -> Any:
+        closed, spelt = self._asked("joint", names)
+        return closed.joint(spelt)
 
-    def _path(self, best: Explanation, names: Names | None) -> Any:
+    def _path(self, best: Explanation, names: list[str] | None) -> Any:
         """An explanation that has parameters stays as it is."""
         places = [self.columns.find(name) for name in best]
         if not all(places):
             return best
         length = self.evidence.reaching([place.position for place in places if place])
-        listed = [self.columns.place(name) for name in ([names] if isinstance(names, str) else names or ())]
+        listed = [self.columns.place(name) for name in names or ()]
         cells = {
             column: [None] * self.columns.positions(column, length).stop
             for column, _ in filter(None, [*places, *listed])
@@ -318,12 +315,12 @@ class UnrolledAnswers(Answers):
         )
 
     def map(self, names: Names | None) -> Any:
-        names = names if names is None or isinstance(names, str) else list(names)
+        names = None if names is None else as_list(names)
         closed, spelt = self._asked("map", names)
         return self._path(closed.map(spelt), names)
 
     def top(self, count: int, names: Names | None) -> list[Any]:
-        names = names if names is None or isinstance(names, str) else list(names)
+        names = None if names is None else as_list(names)
         closed, spelt = self._asked("top", names)
         return [self._path(best, names) for best in closed.top(count, spelt)]
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Make = Callable[[SavedCircuit, Cache], Backend]
 
 
-class Front(Backend):
+class Delegating(Backend):
     """It leaves to its `usual` back end whatever does not depend on evidence."""
 
     usual: Backend
@@ -45,9 +45,6 @@ class Front(Backend):
     def compiled(self, call: str) -> Compiled:
         return self.usual.compiled(call)
 
-    def check_batches(self) -> None:
-        self.usual.check_batches()
-
     def saved(self) -> SavedCircuit:
         return replace(self.source, order=self.usual.saved().order)
 
@@ -62,7 +59,7 @@ class Front(Backend):
         return self.usual.sections()
 
 
-class Wrapper(Front):
+class Wrapper(Delegating):
     """It has `make` build a back end for each network that it derives from its own, and keeps them in the one cache."""
 
     def __init__(self, source: SavedCircuit, cache: Cache, make: Make, usual: Network) -> None:
@@ -73,7 +70,7 @@ class Wrapper(Front):
         weakref.finalize(self, cache.clear)  # The other back ends refer to the cache that holds them.
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _unpickled, (type(self), self.saved(), self._make)
+        return unpickled, (type(self), self.saved(), self._make)
 
     def _derived(self, key: Hashable, source: Callable[[], SavedCircuit]) -> Backend:
         # However large it is, it leaves room for what it will keep there itself.
@@ -84,8 +81,9 @@ class Wrapper(Front):
         )
 
 
-def _unpickled(kind: Callable[..., Backend], source: SavedCircuit, make: Make) -> Backend:
-    return kind(source, Cache(budget(source.memory)), make)
+def unpickled(kind: Callable[..., Backend], source: SavedCircuit, make: Make, *more: object) -> Backend:
+    """A back end that has `make` build others, with an empty cache."""
+    return kind(source, Cache(budget(source.memory)), make, *more)
 
 
 class TargetedBackend(Wrapper):
@@ -115,11 +113,14 @@ class TargetedBackend(Wrapper):
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return self._named[: len(self._named) - len(self.source.observed)]
+        return self.source.targets or ()
 
     def given(self, findings: Findings) -> Answers:
+        return self.given_keeping(findings, ())
+
+    def given_keeping(self, findings: Findings, names: Iterable[str]) -> Answers:
         pairs = list(findings.items()) if findings is not None and hasattr(findings, "items") else []
-        backend = self._covering(name for name, value in pairs if not is_null(value))
+        backend = self._covering([*names, *(name for name, value in pairs if not is_null(value))])
         if any(is_null(value) for _, value in pairs):
             kept = backend.network.variables
             findings = {n: v for n, v in pairs if not is_null(v) or self.network.variable(n).name in kept}
@@ -128,8 +129,8 @@ class TargetedBackend(Wrapper):
     def score(self, rows: Rows, targets: Sequence[str], device: str) -> Scores:
         return self._covering([*rows.columns, *targets]).score(rows, targets, device)
 
-    def explain(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
-        return self._covering([*rows.columns, *targets]).explain(rows, targets, device)
+    def map_rows(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
+        return self._covering([*rows.columns, *targets]).map_rows(rows, targets, device)
 
     def sections(self) -> list[Section]:
         heading, *lines = self.usual.sections()

@@ -151,7 +151,7 @@ def _json(answers: _Answers, posterior: "Posterior", source: Source) -> str:
     result: dict[str, Any] = {
         "log_evidence": finite(answers.log_evidence),
         "marginals": {
-            name: marginal_json(marginal, posterior._variable(name).measured)
+            name: marginal_json(marginal, posterior.answers.variable(name).measured)
             for name, marginal in answers.marginals.items()
         },
         "parameters": {name: estimate_json(estimate) for name, estimate in answers.parameters.items()},

@@ -39,7 +39,7 @@ def read_source(path: Path, memory: int | None = None, let: list[str] | None = N
 
     extension = split_name(path)[1]
     if extension not in SAVED_KINDS:
-        return Source(SavedCircuit(formats.read(path, constants(let)), (), memory, None, ()))
+        return Source(SavedCircuit(formats.read(path, constants(let)), memory=memory))
     if let:
         raise Error(
             f"--let changes a .ddm file, and {path} is already {'compiled' if extension == '.ddc' else 'fitted'}"
@@ -52,7 +52,7 @@ def read_source(path: Path, memory: int | None = None, let: list[str] | None = N
     fit = load_fit(path, memory=memory)
     if not fit.converged:
         typer.echo(f"The {fit.method} fit in {path} did not converge.", err=True)
-    return Source(SavedCircuit(fit.prior.network, (), memory, None, ()), fit)
+    return Source(SavedCircuit(fit.prior.network, memory=memory), fit)
 
 
 def compile_source(
@@ -74,8 +74,6 @@ def compile_source(
             else Circuit(FittedBackend(fit._learnt, source.network))
         )
     named = [name for name in observed if name in source.network.variables]
-    if len(named) < len(observed):  # A test may read any variable.
-        targets = None
     if isinstance(observed, Mapping):  # A set of states or a likelihood leaves the variable open.
         named = [name for name in named if not isinstance(observed[name], dict | set)]
     return Circuit(backend_for(source.saved.specialised(named, targets)))

@@ -27,10 +27,10 @@ class SavedCircuit:
     """
 
     network: Network
-    observed: tuple[str, ...]
-    memory: float | None
-    cases: Cases | None
-    order: tuple[str, ...]
+    observed: tuple[str, ...] = ()
+    memory: float | None = None
+    cases: Cases | None = None
+    order: tuple[str, ...] = ()
     targets: tuple[str, ...] | None = None
     patient: bool = True
 

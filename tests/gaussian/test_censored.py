@@ -97,3 +97,51 @@ def test_linear_gaussian_and_discrete_networks_take_tests():
 def test_refusals(evidence, error, message):
     with pytest.raises(error, match=message):
         CIRCUIT.given(evidence)
+
+
+def test_a_test_leaves_a_variable_with_soft_evidence_open():
+    posterior = CIRCUIT.given({"Fault": {"no": 0.2, "yes": 0.9}, "Temperature": "> 65"})
+    weights = PRIOR * [0.2, 0.9] * TEMPERATURE.sf(65)
+    assert posterior.entropy() == pytest.approx(stats.entropy(weights))
+    assert posterior.joint().table == pytest.approx(weights / weights.sum())
+
+
+def test_a_test_that_always_holds_changes_no_question_about_all_the_variables():
+    circuit = ddc.parse("""
+        variable Rain, Wet, Mud in {no, yes}
+        variable Depth in real
+        Rain ~ [0.6, 0.4]
+        Wet | Rain ~ { no: [0.9, 0.1]; yes: [0.3, 0.7] }
+        Mud | Wet ~ { no: [0.8, 0.2]; yes: [0.4, 0.6] }
+        Depth | Wet ~ { no: normal(0, 1); yes: normal(1, 1) }
+    """).compile()
+    findings = {"Rain": {"no": 0.2, "yes": 0.9}, "Mud": "yes"}
+    plain, tested = circuit.given(findings), circuit.given({**findings, "Depth": "> -100"})
+    assert tested.joint().table == pytest.approx(plain.joint().table)
+    assert tested.entropy() == pytest.approx(plain.entropy())
+    assert tested.most_informative("Wet") == pytest.approx(plain.most_informative("Wet"))
+    assert list(tested.most_informative("Wet")) == ["Rain"]
+
+
+@pytest.mark.parametrize(
+    ("call", "arguments"),
+    [("marginals", ()), ("joint", ()), ("map", ()), ("top", (2,)), ("entropy", ()), ("sample", (1,))],
+)
+def test_a_test_does_not_hide_an_open_decision(call, arguments):
+    model = ddc.parse("""
+        variable Noise in real
+        Noise ~ normal(0, 1)
+        decision Act in {no, yes}
+        variable Won in {no, yes}
+        Won | Act ~ { no: [0.9, 0.1]; yes: [0.3, 0.7] }
+        utility (Won == yes)
+    """)
+    with pytest.raises(ddc.EvidenceError, match="Won depends on what is decided"):
+        getattr(model.compile().given("Noise > 0"), call)(*arguments)
+
+
+def test_a_test_brings_in_a_variable_that_the_targets_leave_out():
+    circuit = ddc.Model(CIRCUIT.backend.network).compile(targets=["Fault"])
+    weights = PRIOR * TEMPERATURE.sf(65)
+    for evidence in ("Temperature > 65", {"Temperature": "> 65", "Spare": None}):
+        assert circuit.given(evidence).marginal("Fault")["yes"] == pytest.approx(weights[1] / weights.sum())

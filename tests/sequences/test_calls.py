@@ -376,3 +376,21 @@ def test_a_long_series_names_the_measurement_that_a_discrete_child_lacks():
     }""")
     with pytest.raises(ddc.EvidenceError, match=r"X\[2\]: this is missing.*put it on a grid"):
         model.compile().given({"A": ["yes", "no"] * 20_000, "X": [1, None] * 20_000})
+
+
+def test_costs_name_any_step_or_a_whole_series():
+    model = ddc.parse("""
+        for t in 1.. { variable Rain[t] in {no, yes} }
+        Rain[1] ~ [0.5, 0.5]
+        for t in 2.. { Rain[t] | Rain[t - 1] ~ { no: [0.9, 0.1]; yes: [0.1, 0.9] } }
+    """)
+    posterior = model.compile().given({"Rain": [None] * 4})
+
+    def information(lag):  # of a binary symmetric channel
+        flipped = (1 - 0.8**lag) / 2
+        return np.log(2) - stats.entropy([flipped, 1 - flipped])
+
+    found = posterior.most_informative("Rain[1]", costs={"rain[7]": 4})
+    assert found == pytest.approx({"Rain[7]": information(6) / 4})
+    found = posterior.most_informative("Rain[5]", costs={"Rain": 2})
+    assert found == pytest.approx({f"Rain[{t}]": information(5 - t) / 2 for t in range(1, 5)})

@@ -1,4 +1,9 @@
-"""A network with inputs or measured variables. Each evidence binds it, which leaves an ordinary discrete network."""
+"""A hybrid network: one with inputs, or with real or count variables.
+
+Each evidence binds it. The measurements become likelihoods on their discrete parents, and hidden normal
+variables are integrated out, as in a conditional linear Gaussian (CLG) network. That leaves an ordinary
+discrete network.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.base import Answers, Event, Findings, Names
+from ddcompile.backends.base import Answers, Event, Findings, Names, as_list
 from ddcompile.backends.discrete import DiscreteAnswers, DiscreteBackend
 from ddcompile.backends.wrapper import Make, Wrapper
 from ddcompile.compiler.cache import Cache
@@ -52,7 +57,7 @@ if TYPE_CHECKING:
 FAR = -1e6  # ln weight below which a ratio of two weights would keep fewer than ten digits
 
 
-class BoundBackend(Wrapper):
+class HybridBackend(Wrapper):
     """Its `usual` back end has the whole network, unbound. That gives the order, the size, and batches in the lanes."""
 
     usual: DiscreteBackend
@@ -62,10 +67,10 @@ class BoundBackend(Wrapper):
         check_bindable(network)
         super().__init__(source, cache, make, network)
 
-    def given(self, findings: Findings) -> BoundAnswers:
-        return BoundAnswers(self, Evidence(self.network, findings))
+    def given(self, findings: Findings) -> HybridAnswers:
+        return HybridAnswers(self, Evidence(self.network, findings))
 
-    def bound(
+    def bind(
         self, evidence: Evidence, network: Network, key: object = None, weights: Sequence[Table] = ()
     ) -> DiscreteAnswers:
         """For the part of a network, named by `key` unless it is its own, that these findings leave discrete.
@@ -117,9 +122,9 @@ class BoundBackend(Wrapper):
             self.network, rows, lambda row: self.given(row).scores(targets), width, device
         )
 
-    def explain(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
+    def map_rows(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
         if not self.usual.coupled and batch.few_joint_states(self.network, targets):
-            return self.usual.explain(rows, targets, device)
+            return self.usual.map_rows(rows, targets, device)
 
         def best(findings: dict[str, Any]) -> Explanation:
             answers = self.given(findings)
@@ -133,7 +138,7 @@ class BoundBackend(Wrapper):
     def draw(self, answers: Answers | None, focus: Focus, caption: list[str]) -> Picture | None:
         """Only evidence gives it sums and products."""
         return (
-            self.usual.draw(answers.discrete, focus, caption) if isinstance(answers, BoundAnswers) else None
+            self.usual.draw(answers.discrete, focus, caption) if isinstance(answers, HybridAnswers) else None
         )
 
     def sections(self) -> list[Section]:
@@ -164,18 +169,18 @@ class BoundBackend(Wrapper):
         return [heading, *(f"    {line}" for line in backend.strategy(findings))]
 
 
-class BoundAnswers(Answers):
+class HybridAnswers(Answers):
     """Its `network` is the part that the evidence can answer. `discrete` has all of it but the `predicted`."""
 
-    def __init__(self, backend: BoundBackend, evidence: Evidence) -> None:
+    def __init__(self, backend: HybridBackend, evidence: Evidence) -> None:
         self.backend = backend
         self.evidence = evidence
-        self.discrete = backend.bound(evidence, backend.network)
+        self.discrete = backend.bind(evidence, backend.network)
         self.exact = self.discrete.exact
         self._predictives: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return BoundAnswers, (self.backend, self.evidence)
+        return HybridAnswers, (self.backend, self.evidence)
 
     @cached_property
     def network(self) -> Network:  # type: ignore[override]
@@ -226,7 +231,7 @@ class BoundAnswers(Answers):
         raise not_discrete_error(self.backend.network, "KL or a projection")
 
     def marginals(self) -> dict[str, Any]:
-        check_decided(self.backend.network, self.evidence.given)
+        self._check_decided()
         found = self.discrete.marginals()
         self._predict(self.predicted)
         return {name: found[name] if name in found else self.marginal(name) for name in self.network.names}
@@ -292,7 +297,7 @@ class BoundAnswers(Answers):
     def _declared(self, names: Names, call: str | None) -> list[Any]:
         """The same names, once each variable among them is known to be answerable, and for a `call` to be discrete."""
         whole, declared = self.backend.network, []
-        for name in [names] if isinstance(names, str) else names:
+        for name in as_list(names):
             place = whole.matcher.find(name)
             declared.append(name if place is None else whole.names[place])
             if place is not None:
@@ -303,24 +308,29 @@ class BoundAnswers(Answers):
                 )
         return declared
 
-    def joint(self, names: Any) -> Any:
-        if everything := names is self.network.names:
-            check_decided(self.backend.network, self.evidence.given)
-        return self.discrete.joint(
-            self.discrete.network.names if everything else self._declared(names, "joint")
-        )
+    def _check_decided(self) -> None:
+        """A question about all the variables has no answer while some of them wait for a decision."""
+        check_decided(self.backend.network, self.evidence.given)
+
+    def _chosen(self, names: Names | None, call: str | None) -> list[str] | None:
+        """The variables of a question as `discrete` takes them, where None means all."""
+        if names is None:
+            self._check_decided()
+            return None
+        return self._declared(names, call)
+
+    def joint(self, names: Names | None) -> Any:
+        return self.discrete.joint(self._chosen(names, "joint"))
 
     def map(self, names: Names | None) -> Explanation:
-        if names is not None and not set(self.predicted).isdisjoint(names := self._declared(names, None)):
-            return self.top(1, names)[0]
-        if names is None:
-            check_decided(self.backend.network, self.evidence.given)
-        return self.discrete.map(names)
+        chosen = self._chosen(names, None)
+        if set(self.predicted).isdisjoint(chosen or ()):
+            return self.discrete.map(chosen)
+        return self.top(1, chosen)[0]
 
     def top(self, count: int, names: Names | None) -> list[Explanation]:
         if names is None:
-            check_decided(self.backend.network, self.evidence.given)
-            return self.discrete.top(count, None)
+            return self.discrete.top(count, self._chosen(None, "map"))
         declared, whole = self._declared(names, None), self.backend.network
         reals = [name for name in declared if name in self.predicted and name in whole.normals]
         others = self._declared([name for name in declared if name not in reals], "map")
@@ -328,9 +338,10 @@ class BoundAnswers(Answers):
             return self.discrete.top(count, others)
         peaked = self._weighed(self.mixtures.peaks(reals, others), ("peaks", *reals))
         scale = peaked.log_weight() - self.discrete.log_weight()
+        discrete = [name for name in others if name in whole.variables and whole.variables[name].states]
         found = []
         for best in peaked.top(count, others) if others else [Explanation({}, 0.0)]:
-            states = {n: whole.variables[n].index(best[n]) for n in others if n in self.discrete_names}
+            states = {n: whole.variables[n].index(best[n]) for n in discrete}
             both = {**best, **self.mixtures.modes(reals, states)}
             found.append(
                 Explanation(
@@ -339,18 +350,19 @@ class BoundAnswers(Answers):
             )
         return found
 
-    @property
-    def discrete_names(self) -> set[str]:
-        return {name for name, variable in self.network.variables.items() if variable.states}
-
     def _weighed(self, weights: Sequence[Table], key: tuple[object, ...]) -> DiscreteAnswers:
-        return self.backend.bound(self.evidence, self.backend.network, (key, self.evidence.key), weights)
+        return self.backend.bind(self.evidence, self.backend.network, (key, self.evidence.key), weights)
+
+    def _at_measurements(self, expression: Expression) -> Expression:
+        known: dict[Expression, Expression] = {Value(n): Number(v) for n, v in self.evidence.values.items()}
+        return substituted(expression, known)
 
     def _mean(self, expression: Expression) -> float:
-        """The discrete circuit takes comparisons of plain variables with numbers, and closed forms take the rest."""
+        """An expectation. The discrete circuit takes comparisons of single variables with numbers, and closed forms
+        take the rest.
+        """
         self._declared(variables_of(expression), None)
-        known: dict[Expression, Expression] = {Value(n): Number(v) for n, v in self.evidence.values.items()}
-        expression = substituted(expression, known)
+        expression = self._at_measurements(expression)
         hidden = [name for name in variables_of(expression) if name in self.predicted]
         linked = [name for name in hidden if not self.mixtures.groups.plain(name)]
         normal = set(hidden) <= self.backend.network.normals.keys()
@@ -371,7 +383,7 @@ class BoundAnswers(Answers):
         if twins := tuple(
             variable for name, variable in network.variables.items() if name not in whole.variables
         ):
-            return self.backend.bound(self.evidence, network, twins), expression
+            return self.backend.bind(self.evidence, network, twins), expression
         return self.discrete, expression
 
     def probability(self, event: Event) -> float:
@@ -389,17 +401,14 @@ class BoundAnswers(Answers):
     def about(self, event: Event, call: str) -> tuple[DiscreteAnswers, Expression]:
         test = expectation.event_test(self.backend.network, event)
         self._declared(variables_of(test), call)
-        known: dict[Expression, Expression] = {Value(n): Number(v) for n, v in self.evidence.values.items()}
-        return self.discrete, substituted(test, known)
+        return self.discrete, self._at_measurements(test)
 
     def sample(self, count: int, seed: Seed) -> dict[str, np.ndarray]:
-        check_decided(self.backend.network, self.evidence.given)
+        self._check_decided()
         return sample_forward(self.discrete, self.mixtures.groups, self.evidence.values, count, seed)
 
     def entropy(self, names: Names | None) -> float:
-        if names is None:
-            check_decided(self.backend.network, self.evidence.given)
-        return self.discrete.entropy(None if names is None else self._declared(names, "entropy"))
+        return self.discrete.entropy(self._chosen(names, "entropy"))
 
     def mutual_information(self, first: Names, second: Names) -> float:
         return self.discrete.mutual_information(

@@ -1,4 +1,8 @@
-"""The circuit of a network whose parameters are known through draws."""
+"""The circuit of a network whose parameters are known through Monte Carlo draws.
+
+The draw is one more variable, with a uniform prior. So its posterior is the importance weights, and each answer
+is a self-normalised importance sampling estimate.
+"""
 
 from __future__ import annotations
 
@@ -16,20 +20,41 @@ from ddcompile.inference.results import Explanation
 from ddcompile.lowering.draws import Draws, support_varies
 from ddcompile.lowering.query import Query
 from ddcompile.model.evidence import Evidence
+from ddcompile.model.network import Network
 
 
-class DrawnBackend(DiscreteBackend):
-    def given(self, findings: Findings) -> DrawnAnswers:
+def convergence_remarks(draws: Draws, converged: bool, advice: str = "") -> list[str]:
+    if not draws.converged:
+        return ["The fit did NOT converge."]
+    if converged:
+        return []
+    return [f"They did NOT converge: the evidence leaves fewer than {ENOUGH_DRAWS} effective draws.{advice}"]
+
+
+def no_distribution() -> ModelError:
+    return ModelError(f"a posterior from draws {APPROXIMATE}")
+
+
+def weighted_estimates(
+    network: Network, components: Iterable[str] | None, draws: Draws, weights: np.ndarray
+) -> dict[str, Any]:
+    """The posterior of these components, or of all, from the draws and their importance weights."""
+    labels = network.components if components is None else components
+    return {label: weighted_estimate(network, label, draws.values, weights) for label in labels}
+
+
+class MonteCarloBackend(DiscreteBackend):
+    def given(self, findings: Findings) -> MonteCarloAnswers:
         compiled = self._compiled
         try:
-            return DrawnAnswers(compiled, Evidence(compiled.network, findings))
+            return MonteCarloAnswers(compiled, Evidence(compiled.network, findings))
         except ImpossibleEvidenceError as error:
-            doubt = ", which may miss the values that allow it" * support_varies(compiled.core)
-            message = f"{error} (with the parameters taken {compiled.draws}{doubt})"
+            caveat = ", which may miss the values that allow it" * support_varies(compiled.core)
+            message = f"{error} (with the parameters taken {compiled.draws}{caveat})"
             raise ImpossibleEvidenceError(message) from None
 
 
-class DrawnAnswers(DiscreteAnswers):
+class MonteCarloAnswers(DiscreteAnswers):
     exact = False
 
     @property
@@ -47,14 +72,10 @@ class DrawnAnswers(DiscreteAnswers):
         return bool(enough(self.draws, self.draw_weights()))
 
     def remarks(self) -> list[str]:
-        if not self.draws.converged:
-            return ["The fit did NOT converge."]
-        if self.converged:
-            return []
-        return [f"They did NOT converge: the evidence leaves fewer than {ENOUGH_DRAWS} effective draws."]
+        return convergence_remarks(self.draws, self.converged)
 
     def distribution(self) -> Any:
-        raise ModelError(f"a posterior from draws {APPROXIMATE}")
+        raise no_distribution()
 
     def marginal(self, name: str) -> Any:
         network = self.network
@@ -63,9 +84,7 @@ class DrawnAnswers(DiscreteAnswers):
         return super().marginal(name)
 
     def parameters(self, components: Iterable[str] | None) -> dict[str, Any]:
-        weights = self.draw_weights()
-        labels = self.network.components if components is None else components
-        return {label: weighted_estimate(self.network, label, self.draws.values, weights) for label in labels}
+        return weighted_estimates(self.network, components, self.draws, self.draw_weights())
 
     def map(self, names: Names | None) -> Explanation:  # type: ignore[override]
         return super().map(self._variables(names))
