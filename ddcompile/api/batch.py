@@ -16,6 +16,7 @@ from ddcompile.inference.rows import Rows, Scores, answer_count
 from ddcompile.model.cases import Cases, ColumnUsage
 from ddcompile.model.readonly import frozen
 from ddcompile.model.variables import Variable
+from ddcompile.render.style import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,6 +47,11 @@ def row_width(backend: Backend, targets: tuple[str, ...] | None) -> int:
     )
 
 
+def accuracy_remarks(exact: bool, unconverged: int) -> list[str]:
+    poor = f", and did NOT converge in {unconverged:,} rows" if unconverged else ""
+    return [] if exact else [f"These answers are approximate{poor}."]
+
+
 def stream(
     backend: Backend, blocks: Iterator[Block], targets: tuple[str, ...] | None, device: str
 ) -> Iterator[tuple[Batch, float]]:
@@ -60,13 +66,10 @@ def stream(
 
 
 class Batch:
-    """The answers for each row of a table, as read-only arrays whose first axis is the row.
+    """The answers for each row of a table, as read-only arrays whose first axis is the row. See `Circuit.batch`.
 
-    `log_evidence` is ln P(the row's evidence), or ln of its density. Where that evidence is impossible it is -inf,
-    and the row's answers are NaN. So are those for a target that depends on an input that the row lacks.
-
-    Answers that come from draws of the parameters are not `exact`. `unconverged` then marks the rows whose evidence
-    leaves too few effective draws, or all of them if the fit did not converge.
+    A row's answers are NaN where its evidence is impossible, and for a target that depends on an input that the
+    row lacks.
     """
 
     def __init__(
@@ -109,10 +112,12 @@ class Batch:
 
     @property
     def log_evidence(self) -> np.ndarray:
+        """ln P(the row's evidence), or ln of its density. It is -inf where that evidence is impossible."""
         return frozen(self._scores.log_evidence)
 
     @property
     def exact(self) -> bool:
+        """False if the answers come from draws of the parameters."""
         return self._scores.exact
 
     @property
@@ -145,10 +150,12 @@ class Batch:
 
     @property
     def unconverged(self) -> np.ndarray:
+        """Whether each row's evidence leaves too few effective draws. All do if the fit did not converge."""
         return np.zeros(len(self), bool) if self._scores.converged is None else ~self._scores.converged
 
     @property
     def converged(self) -> bool:
+        """Whether no row is `unconverged`."""
         return not self.unconverged.any()
 
     def __len__(self) -> int:
@@ -157,11 +164,10 @@ class Batch:
     def __repr__(self) -> str:
         impossible = f", {count:,} impossible" if (count := int(self.impossible.sum())) else ""
         heading = (
-            f"<Batch of {len(self):,} row{'s' * (len(self) != 1)}{impossible}; "
+            f"<Batch of {counted(len(self), 'row')}{impossible}; "
             f"evidence: {listing(self._table.columns) or 'none'}; targets: {listing(self.targets) or 'none'}>"
         )
-        poor = f", and did NOT converge in {count:,} rows" if (count := int(self.unconverged.sum())) else ""
-        remarks = [] if self.exact else [f"These answers are approximate{poor}."]
+        remarks = accuracy_remarks(self.exact, int(self.unconverged.sum()))
         return "\n".join([heading, *remarks, *self.usage.lines()])
 
     @property
@@ -190,7 +196,7 @@ class Batch:
         return answers[0] if variable.measured else _numbers(variable) @ answers
 
     def std(self, name: str) -> np.ndarray:
-        """Its standard deviation, which is zero in a row that gives it."""
+        """The posterior standard deviation of such a target, which is zero in a row that gives it."""
         variable, answers = self._answers(name)
         if variable.measured:
             return answers[1]
@@ -203,7 +209,9 @@ class Batch:
         return variable, self._marginals[start : start + answer_count(self._backend.flat, variable.name)]
 
     def map(self) -> dict[str, np.ndarray]:
-        """The discrete targets' jointly most probable states in each row, all else summed out; None if impossible."""
+        """The marginal MAP of the discrete targets in each row, with all else summed out. It is None if the row is
+        impossible.
+        """
         return {
             variable.name: np.array([*variable.states, None], object)[positions]
             for variable, positions in zip(self._discrete, self._explanation, strict=True)

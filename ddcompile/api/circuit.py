@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 
 
 class Circuit(Tabular):
-    """A compiled model. It is immutable, picklable, and safe to share among threads."""
+    """A model compiled to an arithmetic circuit. Get one from `Model.compile` or `load_circuit`.
+
+    Compile once, and then call `given` for each case or `batch` for a table. It is immutable, picklable, and
+    safe to share among threads.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -39,10 +43,17 @@ class Circuit(Tabular):
         return self.given()
 
     def given(self, evidence: Evidence = None) -> Posterior:
-        """The posterior. Each finding is a state, a set of states, a likelihood per state, a number, or None.
+        """The `Posterior` given this evidence, or with none the prior. A finding takes any of these forms:
 
-        A test is evidence too: "Temperature > 65" alone, or {"Temperature": "> 65"} among others.
-        For an open loop, a list or an array gives a series its finding at each step.
+            {"Wet": "yes"}                        a state
+            {"Size": {"small", "medium"}}         one of a set of states
+            {"Rain": {"no": 0.2, "yes": 0.9}}     a likelihood for each state: virtual evidence
+            {"Dose": 1.8}                         the value of a real or count variable
+            {"Dose": "> 2"}, or just "Dose > 2"   a test: a censored observation
+            {"Wet": None}                         not observed
+            {"Rain": ["yes", None, "no"]}         a finding for each step of an open loop
+
+        Evidence of probability zero raises `ImpossibleEvidenceError`, which names the findings that conflict.
         """
         if self._looped:
             from ddcompile.api.series import SeriesPosterior
@@ -51,14 +62,19 @@ class Circuit(Tabular):
         return Posterior(answers_for(self.backend, evidence), self.backend)
 
     def filter(self) -> Belief:
-        """The belief before the first step of an open loop. Its `update` takes the findings of one step."""
+        """Start filtering an open loop online: the `Belief` before its first step, whose `update` takes one step's
+        findings.
+        """
         return self.backend.filter()
 
     def batch(self, table: Any, targets: Iterable[str] | None = None, *, device: str = "cpu") -> Any:
-        """A `Batch` with the targets' marginals given each row of a table, or a lazy frame for a Dask frame.
+        """A `Batch` with the marginals of the `targets`, or of all variables, given each row of a table.
 
-        For an open loop the table is long. A row's marginals are then given its whole case, and its log evidence is
-        given the case's earlier rows.
+        The table is a file's path, a data frame, a dict of columns or a `dataset`. A target's column is never
+        evidence. A Dask frame gives a lazy Dask frame. `device` is "cpu" or "cuda".
+
+        For an open loop the table is long, with a row for each step. A row's marginals are then smoothed over
+        its whole case, and its log evidence is given the case's earlier rows.
         """
         from ddcompile.api.batch import Batch, named_targets
         from ddcompile.tables import partitions, reading
@@ -76,7 +92,9 @@ class Circuit(Tabular):
 
     @property
     def log_partition(self) -> float:
-        """ln Z of the factors, features and constraints on variables; 0 for a Bayesian network."""
+        """ln of the partition function Z, of the factors, features and constraints on variables. It is 0 for a
+        Bayesian network.
+        """
         return self.backend.log_partition()
 
     @property

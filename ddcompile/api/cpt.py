@@ -15,7 +15,7 @@ from ddcompile.model.dependences import parameters_used
 from ddcompile.model.network import Network
 from ddcompile.model.rows import fixed_table, parameters_of
 from ddcompile.model.statements import Draw, Input, Table
-from ddcompile.render.sheets import Section, Sheet, Tabular
+from ddcompile.render.sheets import Section, Sheet, Tabular, as_text
 from ddcompile.render.statements import Wording
 from ddcompile.render.style import counted, printable
 from ddcompile.render.summaries import state_name
@@ -129,6 +129,10 @@ class CPT(Tabular):
                 else:
                     texts[position] += f" with {parameter.name} ~ {prior(parameter)}"
         return texts
+
+    def to_string(self, max_rows: int | None = None) -> str:
+        """The table as `print` shows it, but with every row and state unless `max_rows` is given."""
+        return as_text(self._sections(max_rows))
 
     def _sections(self, most: int | None = MOST_ITEMS) -> list[Section]:
         """With `most` None, every row and state."""

@@ -68,7 +68,7 @@ class Projection(Model):
         return f"{super().__repr__()[:-1]}, {self._loss}>"
 
 
-def _opened(given: Any) -> Any:
+def _distribution(given: Any) -> Any:
     """What the information layer computes with."""
     if isinstance(given, Posterior):
         return given.answers.distribution()
@@ -77,7 +77,7 @@ def _opened(given: Any) -> Any:
             raise not_discrete_error(given.network, "KL or a projection")
         return given._prior
     if isinstance(given, Circuit):
-        return _opened(given._prior)
+        return _distribution(given._prior)
     if getattr(given, "measured", False):
         raise ModelError(f"{given.name} is measured, and its predictive mixture has no KL or projection")
     if isinstance(given, Estimate) and not given.exact:
@@ -97,21 +97,21 @@ def _listed(of: object) -> Names | None:
     return None if of is None else str(of)
 
 
-def _suited(p: JointDistribution | GaussianAnswers, family: type[Family]) -> Names:
+def _default_part(p: JointDistribution | GaussianAnswers, family: type[Family]) -> Names:
     observed = (
         p.findings() if isinstance(p, GaussianAnswers) else [p.network.names[v] for v in p.evidence.known]
     )
     return suited(p.network, observed, family)
 
 
-def _narrowed(p: Any, of: Names | None, other: Any) -> Any:
+def _marginalised(p: Any, of: Names | None, other: Any) -> Any:
     """The part of a network that `of` names or, failing that, that a marginal is about or a family suits."""
     if not isinstance(p, _NETWORKS):
         return p
     if of is None and isinstance(other, Marginal):
         of = [variable.name for variable in other.variables] if isinstance(other, Joint) else other.name
     elif of is None:
-        of = _suited(p, other if isinstance(other, type) else type(other))
+        of = _default_part(p, other if isinstance(other, type) else type(other))
     if isinstance(p, JointDistribution):
         return part(p, of)
     return p.marginal(of) if isinstance(of, str) else p.joint(of)
@@ -130,7 +130,7 @@ def kl(p: Subject, q: Subject, *, of: Names | None = None) -> float:
     Each side is a model, circuit, posterior, marginal or family member. Two networks are compared over all their
     variables, unless `of` names a variable, a list of them, a parameter or a component.
     """
-    first, second = _opened(p), _opened(q)
+    first, second = _distribution(p), _distribution(q)
     if of is None and isinstance(first, _NETWORKS) and isinstance(second, _NETWORKS):
         if first.network.left_out != second.network.left_out:
             _refuse_pruned(first.network, second.network)
@@ -141,7 +141,7 @@ def kl(p: Subject, q: Subject, *, of: Names | None = None) -> float:
     if of is not None and not (isinstance(first, _NETWORKS) or isinstance(second, _NETWORKS)):
         raise ModelError("of= names a part of a model, circuit or posterior, and neither side is one")
     of = _listed(of)
-    first, second = _narrowed(first, of, second), _narrowed(second, of, first)
+    first, second = _marginalised(first, of, second), _marginalised(second, of, first)
     if not (isinstance(first, WholeParameter) or isinstance(second, WholeParameter)):
         return marginals.divergence(first, second)
     if not all(isinstance(side, WholeParameter | families.Dirichlet) for side in (first, second)):
@@ -151,10 +151,10 @@ def kl(p: Subject, q: Subject, *, of: Names | None = None) -> float:
 
 def _onto_family(p: Any, family: type[Family], of: Names | None, moment: bool) -> Family:
     if isinstance(p, JointDistribution) and family is MultivariateGaussian and moment:
-        places = p.network.positions(_suited(p, family) if of is None else of)
+        places = p.network.positions(_default_part(p, family) if of is None else of)
         values = [marginals.numbers(p.network.variables[p.network.names[place]], family) for place in places]
         return MultivariateGaussian(*moments.mean_and_covariance(p, places, values))
-    p = _narrowed(p, of, family)
+    p = _marginalised(p, of, family)
     if not isinstance(p, WholeParameter):
         return (marginals.m_projection if moment else marginals.i_projection)(p, family)
     if family is not families.Dirichlet:
@@ -184,14 +184,14 @@ def _onto_structure(p: Any, onto: Network | None, moment: bool) -> Projection | 
 
 
 def _project(p: Subject, onto: Any, of: Names | None, moment: bool) -> Any:
-    subject, of = _opened(p), _listed(of)
+    subject, of = _distribution(p), _listed(of)
     if of is not None and not isinstance(subject, _NETWORKS):
         raise ModelError("of= names a part of a model, circuit or posterior, and this is none of them")
     if isinstance(onto, Family):
         onto = onto._family()
     if isinstance(onto, type) and issubclass(onto, Family) and onto is not Family:
         return _onto_family(subject, onto, of, moment)
-    subject = subject if of is None else _narrowed(subject, of, None)
+    subject = subject if of is None else _marginalised(subject, of, None)
     if isinstance(subject, Marginal) and not isinstance(subject, Estimate):
         subject = JointDistribution(marginals.as_network(subject))
     if onto is None or isinstance(onto, Model):
@@ -207,14 +207,17 @@ def _project(p: Subject, onto: Any, of: Names | None, moment: bool) -> Any:
 
 
 def m_project(p: Subject, onto: Onto = None, *, of: Names | None = None) -> Any:
-    """The q with the least KL(p || q), which has p's expected statistics.
+    """The moment projection: the q with the least KL(p || q), which has p's expected sufficient statistics.
 
-    Onto a graph or a model (by default no edges) it is a `Projection`, and onto a family a member.
-    `of` projects only the variable, variables, parameter or component that it names.
+    `onto` is a networkx graph or a model (by default no edges), which gives a `Projection`, or a family, which
+    gives a member. `of` projects only the variable, variables, parameter or component that it names.
     """
     return _project(p, onto, of, moment=True)
 
 
 def i_project(p: Subject, onto: Onto = None, *, of: Names | None = None) -> Any:
-    """A q with locally the least KL(q || p), never worse by that measure than `m_project`, whose arguments it takes."""
+    """The information projection: a q with locally the least KL(q || p). Onto no edges, it is mean field.
+
+    It takes the arguments of `m_project`, and is never worse than that by this measure.
+    """
     return _project(p, onto, of, moment=False)

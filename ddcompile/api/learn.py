@@ -35,15 +35,26 @@ def learn(
     order_by: str | None = None,
     scheduler: str | None = None,
 ) -> Fit:
-    """The posterior of the model's parameters, given a table with one case in each row. Without one, the prior.
+    """The posterior of a model's parameters given a table, as a `Fit`. Without a table, the prior.
 
-    For a model with an open loop each row is one pass of it, and `dataset` names the columns of cases and steps.
-    A missing cell, or a variable with no column, is summed out. `counts` names a column of row counts.
-    `method` is "exact", "gibbs", "nuts", "bp", "em", or "auto": exact where that is quick, and else a sampler.
-    `iterations` caps the steps of all but "exact". A sampler runs so many `chains`, until it has at least so many
-    effective `draws`. `selected` is a test, such as "K > 0", that a case had to pass to be recorded. Where the
-    labels of a hidden variable are interchangeable, its states ascend in `order_by`, such as "P(Y=yes | Class)".
-    `scheduler` is the address of a Dask cluster that reads a Parquet table; a Dask frame needs none.
+    Missing cells and variables with no column are summed out, which assumes that values are missing at random.
+
+    Args:
+        model: A model with priors. `Model.with_priors` puts them on one that has none.
+        table: A file's path, a data frame, a dict of columns or a `dataset`, with one case in each row. For an open
+            loop each row is one step, and `dataset` names the columns of cases and steps.
+        counts: The column that holds each row's count or weight.
+        method: "exact"; "gibbs" or "nuts", which sample; "bp", which is belief propagation; "em", for the posterior
+            mode; or "auto", which is exact where that is quick, and otherwise samples.
+        seed: Makes a random method repeatable.
+        device: "cpu" or "cuda".
+        memory: The budget in bytes.
+        iterations: The most steps that any method but "exact" may take.
+        draws: The effective sample size that a sampler must reach.
+        chains: How many chains a sampler runs.
+        selected: For truncated data, a test such as "K > 0" that a case had to pass to be recorded.
+        order_by: Against label switching, what a hidden variable's states ascend in, such as "P(Y=yes | Class)".
+        scheduler: The address of a Dask cluster that reads a Parquet table. A Dask frame needs none.
     """
     effort = Effort(iterations, draws, chains)
     _check(model, table, counts, method, effort)

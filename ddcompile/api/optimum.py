@@ -51,7 +51,7 @@ class Optimum(Explanation):
 
     @cached_property
     def log_probability(self) -> float:  # type: ignore[override]
-        """Given the evidence. This does need a circuit, so it may raise `TooLargeError`."""
+        """ln of its probability given the evidence. This does need a circuit, so it may raise `TooLargeError`."""
         return min(self.log_weight - _posterior(*self._question).log_weight, 0.0)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -63,6 +63,7 @@ class Optimum(Explanation):
 
     @property
     def verdict(self) -> str:
+        """A sentence that says whether it is proved best."""
         if self.exact:
             return "It is proved best."
         return f"It is not proved best: another may have a log weight up to {self.log_bound:.9g}."

@@ -113,7 +113,7 @@ class Posterior(Tabular):
         return self.answers.log_weight()
 
     def marginals(self) -> dict[str, Any]:
-        """Every variable's distribution, from one pass up and one down."""
+        """Every variable's posterior marginal, by name, from one pass up the circuit and one down."""
         return self.answers.marginals()
 
     def to_pandas(self) -> pd.DataFrame:
@@ -130,11 +130,14 @@ class Posterior(Tabular):
         return pd.DataFrame(lines)
 
     def series(self, name: str) -> np.ndarray:
-        """A series of an open loop, given all the evidence: axes (step, state), or if measured (step, mean and std)."""
+        """The smoothed marginals of one series of an open loop, given all the evidence.
+
+        The axes are (step, state), or for a real or count variable (step, mean and std).
+        """
         return self.answers.series(name)
 
     def parameters(self, names: Names | None = None) -> dict[str, Estimate]:
-        """The distribution of every component of the named parameters, or of all."""
+        """The posterior of each component of the named parameters, or of all, with `mean`, `std` and `interval()`."""
         if names is None:
             return self.answers.parameters(None)
         variables, components = self.answers.network.resolve(names)
@@ -143,19 +146,29 @@ class Posterior(Tabular):
         return self.answers.parameters(components)
 
     def marginal(self, name: str) -> Any:
-        """The distribution of one variable or component."""
+        """The posterior marginal of one variable, or of one component of a parameter.
+
+        A discrete variable's maps each state to its probability. One over numbers has `mean`, `std` and
+        `interval()`.
+        """
         return self.answers.marginal(name)
 
     def joint(self, names: Names | None = None) -> Any:
-        """The distribution of several variables, or of all, over tuples of states."""
+        """The joint distribution of the named variables, or of all, over tuples of states. Its `table` has an axis
+        for each.
+        """
         return self.answers.joint(names)
 
     def map(self, names: Names | None = None) -> Explanation:
-        """The most probable joint states of the named variables and parameters, or of all the variables."""
+        """The most probable explanation (MPE) of all the variables or, with `names`, the marginal MAP of those.
+
+        Names may be of variables or parameters, and all else is summed out. The result maps each name to its
+        state, and has a `probability`.
+        """
         return self.answers.map(names)
 
     def top(self, count: int, names: Names | None = None) -> list[Explanation]:
-        """The `count` most probable explanations, best first. Impossible ones are never listed."""
+        """The `count` most probable explanations, as `map` gives them, best first. Impossible ones are never listed."""
         return self.answers.top(count, names)
 
     def probability(self, event: Event) -> float:
@@ -163,37 +176,48 @@ class Posterior(Tabular):
         return self.answers.probability(event)
 
     def expectation(self, expression: str) -> float:
-        """The mean of an expression over variables and components."""
+        """The expected value of an expression over variables and parameters, such as "Cost + 10 * (Rain == yes)"."""
         return self.answers.expectation(expression)
 
     def sample(self, count: int, seed: int | np.random.Generator | None = None) -> dict[str, np.ndarray]:
-        """Exact and independent draws of every variable, as arrays of states."""
+        """`count` independent draws of every variable from the posterior, as an array of states by each name."""
         return self.answers.sample(count, seed)
 
     def explain(self, event: Event) -> Ranking:
-        """For each finding, the event's log odds with it less those without it, strongest first."""
+        """Each finding's weight of evidence for an event, such as {"Ill": "yes"}, strongest first.
+
+        That is the event's log odds with the finding, less its log odds with only the other findings.
+        """
         return _reasons().explain(self.answers, partial(_answers, self._backend), event)
 
     def conflict(self) -> float:
-        """ln of the product of each finding's probability, over their joint one. Above zero, they are at odds."""
+        """The conflict measure: ln of the product of each finding's probability, over their joint probability.
+
+        Above zero, the findings are less likely together than apart, which suggests that one is wrong.
+        """
         return _reasons().conflict(self.answers, partial(_answers, self._backend))
 
     def sensitivity(self, event: Event) -> Sensitivities:
-        """The derivative of the event's probability by each CPT entry and parameter, greatest in size first.
+        """Sensitivity analysis: the derivative of the event's probability by each CPT entry and parameter, largest
+        first.
 
-        The rest of a row is kept in proportion. `plot()` draws a tornado plot.
+        The rest of a row co-varies in proportion. The result's `plot()` draws a tornado plot.
         """
         return _reasons().sensitivity(self.answers, event)
 
     def tune(self, event: Event, to: float) -> Ranking:
-        """The value at which each CPT entry alone gives the event this probability, smallest change first.
+        """Parameter tuning: the value at which each CPT entry alone gives the event the probability `to`.
 
-        An entry that cannot get there is left out.
+        The smallest change comes first, and an entry that cannot get there is left out.
         """
         return _reasons().tune(self.answers, event, to)
 
     def importance(self, event: Event) -> Ranking:
-        """Each unobserved root's `birnbaum`, `fussell_vesely`, `achievement_worth` and `reduction_worth`."""
+        """The importance measures of fault tree analysis, for a top event such as {"Top": True}.
+
+        Each unobserved root has `birnbaum`, `fussell_vesely`, and the risk's `achievement_worth` and
+        `reduction_worth`.
+        """
         return _reasons().importance(self.answers, event)
 
     def entropy(self, names: Names | None = None) -> float:
@@ -201,7 +225,7 @@ class Posterior(Tabular):
         return self.answers.entropy(names)
 
     def mutual_information(self, first: Names, second: Names) -> float:
-        """In nats, between two variables or two lists of them."""
+        """The mutual information in nats between two variables, or two lists of them, given the evidence."""
         return self.answers.mutual_information(first, second)
 
     def most_informative(

@@ -28,7 +28,7 @@ def _notes(answers: Answers) -> list[str]:
     return [] if answers.exact else ["These are approximate.", *answers.remarks()]
 
 
-def _separated(answers: Answers, call: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def _inputs_and_findings(answers: Answers, call: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The inputs, which have no probability and always stay, and the other findings."""
     answers.network.closed(call)
     if isinstance(answers, RelaxedAnswers):  # Each query would have an error of its own.
@@ -56,7 +56,7 @@ def explain(answers: Answers, given: Given, event: Event) -> Ranking:
     if isinstance(answers, DiscreteAnswers):
         weights = events.weights_of_evidence(*answers.about(event, "explain"))
     if weights is None:  # A query for each finding, then.
-        inputs, findings = _separated(answers, "explain")
+        inputs, findings = _inputs_and_findings(answers, "explain")
         whole, weights = _log_odds(answers, event), {}
         for name in findings:
             others = {other: value for other, value in findings.items() if other != name}
@@ -71,7 +71,7 @@ def explain(answers: Answers, given: Given, event: Event) -> Ranking:
 
 
 def conflict(answers: Answers, given: Given) -> float:
-    inputs, findings = _separated(answers, "conflict")
+    inputs, findings = _inputs_and_findings(answers, "conflict")
     if len(findings) < 2:
         return 0.0
     alone = 0.0

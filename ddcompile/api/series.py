@@ -28,7 +28,7 @@ class SeriesPosterior(Posterior):
 
     @property
     def steps(self) -> int:
-        """How many the evidence has."""
+        """How many steps the evidence has."""
         return self.answers.evidence.length
 
     def given(self, evidence: Evidence = None) -> Posterior:

@@ -18,7 +18,7 @@ from ddcompile.inference.conflicts import blame
 from ddcompile.inference.induction import TIE, ActionValues
 from ddcompile.model.readonly import ReadOnlyDict
 from ddcompile.model.variables import State, Variable
-from ddcompile.render.sheets import Section, Sheet, Tabular
+from ddcompile.render.sheets import Section, Sheet, Tabular, as_text
 from ddcompile.render.style import probability
 from ddcompile.render.summaries import state_name
 from ddcompile.render.text import evidence_lines
@@ -95,7 +95,7 @@ class Policy(Tabular, Mapping[Situation, State]):
         return dict(zip(self._states, self._values[1][self._row(situation)].tolist(), strict=True))
 
     def probability(self, situation: Any = ()) -> float:
-        """That the situation arises, if every decision follows its policy."""
+        """The probability that the situation arises, if every decision follows its policy."""
         return float(self._values[0][self._row(situation)])
 
     def to_pandas(self) -> pd.DataFrame:
@@ -161,15 +161,17 @@ class Solution(Tabular):
 
     @property
     def converged(self) -> bool:
+        """Whether a fit converged, and the evidence leaves it enough effective draws."""
         return self._answers.converged
 
     @property
     def evidence(self) -> dict[str, Any]:
+        """The findings, under their declared names."""
         return self._answers.findings()
 
     @cached_property
     def policy(self) -> Mapping[str, Policy]:
-        """For each decision that the evidence leaves open, in the order in which they are made."""
+        """The `Policy` of each decision that the evidence leaves open, by name, in the order in which they are made."""
         diagram, variables, evidence = self._diagram, self._decider.network.variables, self.evidence
         policies = {}
         for number, (name, key) in enumerate(diagram.keys.items()):
@@ -189,7 +191,10 @@ class Solution(Tabular):
         return self._induction.action_values(program, self._tables, scopes)
 
     def value_of_information(self, *names: Names) -> float:
-        """What knowing these variables or parameters before every decision would add to the expected utility."""
+        """The expected value of perfect information (EVPI) about these variables or parameters.
+
+        That is what knowing them before every decision would add to the expected utility.
+        """
         network, told = self._decider.network, dict[str, None]()
         for name in (name for each in names for name in as_list(each)):
             variables, components = network.resolve([name], "variable or parameter")
@@ -202,6 +207,10 @@ class Solution(Tabular):
         informed, uninformed = (diagram.induction(program, each).solve(program)[0] for each in (True, False))
         gain = informed - uninformed
         return gain if gain > TIE * abs(informed) else 0.0
+
+    def to_string(self, max_rows: int | None = None) -> str:
+        """The solution as `print` shows it, but with every situation of each policy unless `max_rows` is given."""
+        return as_text(self._sections(max_rows))
 
     def _sections(self, most: int | None = MOST_ROWS) -> list[Section]:
         heading = evidence_lines(self.evidence, None, self.exact)

@@ -17,7 +17,7 @@ from ddcompile.inference.arguments import Seed, budget, generator
 from ddcompile.inference.results import UnknownKeyError
 from ddcompile.model.variables import Matcher
 from ddcompile.render.parts import DEPTH, MOST_DRAWN_UNASKED, focus_on
-from ddcompile.render.sheets import Section, ShareBar, Sheet, Tabular
+from ddcompile.render.sheets import Section, ShareBar, Sheet, Tabular, as_text
 from ddcompile.render.style import counted, probability
 from ddcompile.structure import constraints, networks
 from ddcompile.structure.counter import Score
@@ -51,11 +51,22 @@ def learn_structure(
     strength: float = 1.0,
     memory: float | None = None,
 ) -> Structure:
-    """The best graph that a search over orders finds for a table's columns. It compiles within `memory` bytes.
+    """Learn a Bayesian network's graph from a table, by a score-based search over orders of the variables.
 
-    `required` and `forbidden` list (parent, child) pairs. `tiers` lists groups of columns from the earliest, and no
-    edge goes back. `score` is "bdeu", with an equivalent sample size of `strength`, or "bic". See `Model.from_data`
-    for `bins`.
+    Missing cells are handled by structural EM. The result's `model` is ready for `learn`.
+
+    Args:
+        table: A file's path, a data frame, a dict of columns or a `dataset`.
+        required: (parent, child) edges that the graph must have.
+        forbidden: Edges that it may not have.
+        tiers: Groups of columns, from the earliest. No edge goes back to an earlier tier.
+        max_parents: The most parents of any variable.
+        score: "bdeu" or "bic".
+        seed: Makes the search repeatable.
+        bins: How to discretise numeric columns, as for `Model.from_data`.
+        counts: The column that holds each row's count.
+        strength: BDeu's equivalent sample size.
+        memory: The budget in bytes, within which the network found must compile.
     """
     if not (isinstance(score, str) and score.lower() in SCORES):
         raise Error(f"score is 'bdeu' or 'bic', not {score!r:.60}{suggestion(score, SCORES)}")
@@ -100,16 +111,17 @@ class Structure(Tabular):
 
     @cached_property
     def graph(self) -> nx.DiGraph:
-        """Frozen, as a model's is."""
+        """The graph as a frozen networkx `DiGraph`."""
         return self.model.graph
 
     @property
     def score(self) -> float:
-        """In nats, and higher is better. `score_name` says what it is."""
+        """The graph's score in nats, of which more is better. `score_name` says what it is."""
         return self._learner.score
 
     @property
     def score_name(self) -> str:
+        """BDeu or BIC, or what stands for it where cells are missing."""
         if self._learner.criterion.kind == "bic":
             return "BIC of the observed cells, at EM's estimate" if self._learner.holes else "BIC"
         return "Cheeseman-Stutz lower bound on BDeu" if self._learner.holes else "BDeu"
@@ -188,6 +200,10 @@ class EdgeProbabilities(Tabular, dict[Edge, float]):
         if (position := self._matcher.find(name)) is None:
             raise UnknownKeyError(f"there is no variable {name!r}{suggestion(name, self._names)}")
         return self._names[position]
+
+    def to_string(self, bars: bool = True) -> str:
+        """The table that `print` shows, with or without its bars."""
+        return as_text(self._sections(), bars)
 
     def _sections(self) -> list[Section]:
         rows = [(*edge, probability(p, 3), ShareBar(p)) for edge, p in self.items() if p >= LEAST_PRINTED]

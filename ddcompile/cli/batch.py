@@ -41,8 +41,9 @@ class _Remarks(NamedTuple):
         return _Remarks(usage, self.exact and other.exact, self.unconverged + other.unconverged)
 
     def lines(self) -> list[str]:
-        poor = f", and did NOT converge in {self.unconverged:,} rows" if self.unconverged else ""
-        return [*([] if self.exact else [f"These answers are approximate{poor}."]), *self.usage.lines()]
+        from ddcompile.api.batch import accuracy_remarks
+
+        return [*accuracy_remarks(self.exact, self.unconverged), *self.usage.lines()]
 
 
 def batch(

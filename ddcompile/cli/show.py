@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ddcompile.cli.options import Let, ModelFile
-from ddcompile.cli.sources import read_source
+from ddcompile.cli.sources import Source, read_source
 
 
 def show(
@@ -24,31 +24,33 @@ def show(
       ddcompile show models/diagnosis.ddm
       ddcompile show models/sprinkler.ddm Wet
     """
-    from ddcompile.api.cpt import CPT
-    from ddcompile.render import statements, text
-    from ddcompile.render.sheets import Section, as_text
+    from ddcompile.render import text
+    from ddcompile.render.sheets import as_text
 
     source = read_source(model, let=let)
-    network, fit = source.network, source.fit
     most = text.MOST_ITEMS if sys.stdout.isatty() else None  # A pipe gets every line.
+    if names:
+        print("\n\n".join(_described(source, name, most) for name in names))
+        return
+    print(as_text(text.model_sections(source.network, most or len(source.network.variables))))
+    if source.fit:
+        print(f"\n{source.fit}")
 
-    def sections(name: str) -> list[Section]:
-        if fit and name in network.parameters:
-            estimates = fit.parameters()
-            return text.estimate_sections({each: estimates[each] for each in network.resolve(name)[1]})
-        if name in network.parameters:
-            return [f"{name} ~ {statements.Wording(network).prior(network.parameters[name])}"]
-        if name in network.formulas:
-            return [f"let {name} = {statements.Wording(network).expression(network.formulas[name])}"]
-        if fit:
-            heading, *rest = fit.model.cpt(name)._sections(most)
-            return [f"{heading}, at the fit's means", *rest]
-        return CPT(network, name)._sections(most)
 
-    shown = (
-        list(map(sections, names))
-        if names
-        else [text.model_sections(network, most or len(network.variables))]
-    )
-    shown += [fit._sections()] if fit and not names else []
-    print("\n\n".join(map(as_text, shown)))
+def _described(source: Source, name: str, most: int | None) -> str:
+    from ddcompile.api.cpt import CPT
+    from ddcompile.render import statements, text
+    from ddcompile.render.sheets import as_text
+
+    network, fit = source.network, source.fit
+    if fit and name in network.parameters:
+        estimates = fit.parameters()
+        return as_text(text.estimate_sections({each: estimates[each] for each in network.resolve(name)[1]}))
+    if name in network.parameters:
+        return as_text([f"{name} ~ {statements.Wording(network).prior(network.parameters[name])}"])
+    if name in network.formulas:
+        return as_text([f"let {name} = {statements.Wording(network).expression(network.formulas[name])}"])
+    if fit:
+        heading, newline, rest = fit.model.cpt(name).to_string(most).partition("\n")
+        return f"{heading}, at the fit's means{newline}{rest}"
+    return CPT(network, name).to_string(most)

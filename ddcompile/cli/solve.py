@@ -50,11 +50,11 @@ def solve(
         }
         print(json_text(result))
         return
-    sections = solution._sections(MOST_ROWS if sys.stdout.isatty() else None)
+    print(solution.to_string(MOST_ROWS if sys.stdout.isatty() else None))
     if values:
         rows = [(name, amount(values[name])) for name in sorted(values, key=values.__getitem__, reverse=True)]
-        sections.append(Sheet(("knowing", "is worth"), rows, (1,)))
-    print(as_text(sections))
+        print()
+        print(as_text([Sheet(("knowing", "is worth"), rows, (1,))]))
 
 
 def _rows(policy: "Policy") -> list[dict[str, Any]]:

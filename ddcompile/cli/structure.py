@@ -79,7 +79,6 @@ def structure(
     """
     import ddcompile as ddc
     from ddcompile.formats.files import split_name
-    from ddcompile.render.sheets import as_text
 
     if output is not None and split_name(output)[1] != ".ddm":
         raise Error(
@@ -112,9 +111,10 @@ def structure(
         found.render(picture)
     if as_json:
         print(_json(found, probabilities))
-    else:
-        more = found.edge_probabilities()._sections() if probabilities else []
-        print(as_text([*found._sections(), *more], bars=sys.stdout.isatty()))
+        return
+    print(found)
+    if probabilities:
+        print(f"\n{found.edge_probabilities().to_string(bars=sys.stdout.isatty())}")
 
 
 def _edge(word: str, flag: str) -> tuple[str, str]:
