@@ -15,20 +15,20 @@ from ddcompile.errors import ImpossibleEvidenceError
 from ddcompile.gaussian.covariance import marginal_stds
 from ddcompile.gaussian.elimination import Elimination
 from ddcompile.gaussian.substitution import Substitution
-from ddcompile.gaussian.system import Indices, Sparse, System, finite
+from ddcompile.gaussian.system import AGREEMENT, Indices, Sparse, System, finite
 from ddcompile.numerics import LOG_ROOT_TAU
-
-AGREEMENT = 1e-9  # how closely, relative to its terms, evidence must satisfy an exact equation
 
 
 class Conditioning:
-    """`independent` lists the observed variables that the others do not determine.
+    """The posterior's equations, by eliminating the observed variables' ancestors in a sparse least squares problem.
 
-    `log_peak` is their log density at their mean.
+    `independent` lists the observed variables that the others do not determine, and `log_peak` is their log density at
+    their mean.
     """
 
     def __init__(self, prior: System, observed: Indices) -> None:
-        self.prior, self.observed = prior, np.asarray(observed, dtype=int)
+        self.prior = prior
+        self.observed = np.asarray(observed, dtype=int)
         relevant = prior.heights(observed) >= 0
         ancestors, barren = prior.order[relevant[prior.order]], prior.order[~relevant[prior.order]]
         noisy = ancestors[prior.stds[ancestors] > 0]

@@ -74,7 +74,9 @@ def _sweep(system: System, targets: Indices) -> Iterator[tuple[np.ndarray, np.nd
     blamed = np.flatnonzero((steps >= 0) & (steps <= widest) & (last >= widest))
     system.afford(4 * width * min(2 * width, len(order)), "too many variables are correlated at once", blamed)
 
-    live, root, slots = order[:0], np.zeros((0, 0)), np.zeros(len(system), dtype=int)
+    live = order[:0]
+    root = np.zeros((0, 0))
+    slots = np.zeros(len(system), dtype=int)
     for step, start in enumerate(range(0, len(order), CHUNK)):
         chunk = order[start : start + CHUNK]
         known, live = len(live), np.append(live, chunk)

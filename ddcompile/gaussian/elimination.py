@@ -96,10 +96,8 @@ class Elimination:
             kept = len(left) if len(shared) else 0
             self.steps.append(_Front(rows, [source for source, _, _ in arrivals], frontal, first, rest, kept))
             self.scales[frontal] = 1 / first.upper.diagonal()
-            solved, columns = (
-                np.hstack([first.upper, upper]) * -self.scales[frontal, None],
-                np.append(frontal, shared),
-            )
+            solved = np.hstack([first.upper, upper]) * -self.scales[frontal, None]
+            columns = np.append(frontal, shared)
             for k, i in enumerate(frontal.tolist()):
                 parents[i], weights[i] = columns[k + 1 :], solved[k, k + 1 :]
         self.weights = sparse_rows(parents, weights, size)
@@ -149,7 +147,8 @@ def _blocks(matrix: Sparse, unknowns: np.ndarray, afford: Afford) -> list[tuple[
     owned = {i: [i] for i in later}
     blocks = []
     for i, others in later.items():
-        frontal, parent = owned.pop(i), min(others & rank.keys(), key=rank.__getitem__, default=None)
+        frontal = owned.pop(i)
+        parent = min(others & rank.keys(), key=rank.__getitem__, default=None)
         if parent is not None and (
             len(frontal) + len(owned[parent]) <= BLOCK
             or len(others) >= 0.8 * (len(owned[parent]) + len(later[parent]))

@@ -11,9 +11,9 @@ import scipy
 
 from ddcompile.errors import ModelError, listing
 from ddcompile.families import MultivariateGaussian, SingularGaussian
-from ddcompile.gaussian.conditioning import AGREEMENT, Conditioning
+from ddcompile.gaussian.conditioning import Conditioning
 from ddcompile.gaussian.covariance import covariance_roots, marginal_stds
-from ddcompile.gaussian.system import ROUNDING, Indices, System, finite
+from ddcompile.gaussian.system import AGREEMENT, ROUNDING, Indices, System, finite
 
 
 def log_peak(system: System, variables: Indices) -> float:
@@ -72,7 +72,8 @@ def kl(p: System, q: System) -> float:
     weights = q.weights[at][:, at]
     difference = p.weights - weights
     bias = p.intercepts - q.intercepts[at] + difference @ p.mean
-    identity, zeros = scipy.sparse.eye_array(size), scipy.sparse.csr_array((size, size))
+    identity = scipy.sparse.eye_array(size)
+    zeros = scipy.sparse.csr_array((size, size))
     with_noise = replace(
         p,
         weights=scipy.sparse.block_array([[p.weights, identity], [zeros, zeros]], format="csr"),

@@ -10,6 +10,7 @@ import numpy as np
 from ddcompile.errors import EvidenceError
 from ddcompile.families.named import Moments
 from ddcompile.gaussian.expectation import Form
+from ddcompile.gaussian.system import AGREEMENT
 from ddcompile.model.expressions import Expression, evaluate, variables_of
 from ddcompile.model.groups import NormalGroup, NormalGroups, row_of
 from ddcompile.model.network import Network
@@ -17,7 +18,6 @@ from ddcompile.model.readonly import ReadOnlyDict
 from ddcompile.model.regressions import Regression
 from ddcompile.model.rows import component_values
 
-AGREEMENT = 1e-9  # how closely, relative to the values, evidence must satisfy an exact equation
 CANCELLED = 1e-5  # A variance this much below the terms of its sum has lost too many digits.
 
 
@@ -50,7 +50,8 @@ class InvalidConfiguration(EvidenceError):
 
 def terms_at(network: Network, name: str, settings: Settings) -> list[Any]:
     """A normal variable's intercept, standard deviation and slopes. Where it lacks an input, they are harmless."""
-    normal, rows = network.normals[name], row_of(network, name, settings.states)
+    normal = network.normals[name]
+    rows = row_of(network, name, settings.states)
     found = []
     for place, numbers in enumerate(normal.numbers):
         if numbers is not None:

@@ -54,7 +54,9 @@ def i_project(p: System, onto: Network | None = None) -> GaussianProjected:
 
     def best_stds(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """KL under the stds that are best for these weights, its gradient, and those stds."""
-        system, stds, gradient = weighted(weights), np.zeros(len(p)), np.zeros(len(weights))
+        system = weighted(weights)
+        stds = np.zeros(len(p))
+        gradient = np.zeros(len(weights))
         for block in np.array_split(np.flatnonzero(noisy), 1 + noisy.sum() // COLUMNS):
             effects = np.zeros((len(p), len(block)))
             effects[block, np.arange(len(block))] = 1
@@ -78,7 +80,8 @@ def i_project(p: System, onto: Network | None = None) -> GaussianProjected:
             found = scipy.optimize.minimize(
                 objective, 0 * start, method="L-BFGS-B", jac=True, options=options
             )
-        weights, converged = start + whitening @ found.x, bool(np.abs(found.jac).max() < TOLERANCE)
+        weights = start + whitening @ found.x
+        converged = bool(np.abs(found.jac).max() < TOLERANCE)
         stds = best_stds(weights)[2]
     else:  # Each variance is the reciprocal of the precision's diagonal.
         stds = np.divide(1, np.sqrt(errors.power(2).sum(axis=0)), out=np.zeros(len(p)), where=noisy)
@@ -98,7 +101,9 @@ def _regressions(p: System, onto: Network | None) -> tuple[System, Sparse]:
         parents = [[position[parent] for parent in onto.parents(name)] for name in p.names]
         order = np.array([position[name] for name in parents_first(onto.conditionals)])
     p.afford(4 * sum(len(group) ** 2 for group in parents), "this graph has too many parents")
-    stds, weights, steps = np.zeros(len(p)), [np.zeros(0)] * len(p), [np.zeros((0, 0))] * len(p)
+    stds = np.zeros(len(p))
+    weights = [np.zeros(0)] * len(p)
+    steps = [np.zeros((0, 0))] * len(p)
     for i, root in covariance_roots(p, [[*group, i] for i, group in enumerate(parents)]):
         sizes = lengths(root)
         stds[i] = sizes[-1]

@@ -25,6 +25,7 @@ Indices = Sequence[int] | np.ndarray
 
 # A sum that is this much smaller than its terms is zero but for rounding.
 ROUNDING = 1e-13
+AGREEMENT = 1e-9  # how closely, relative to its terms, evidence must satisfy an exact equation
 
 
 @dataclass(frozen=True, eq=False)

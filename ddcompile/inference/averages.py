@@ -21,7 +21,7 @@ Programs = Callable[[Rows, Sequence[tuple[str, ...]]], RowProgram]
 
 
 def enough(draws: Draws, posterior: np.ndarray) -> np.ndarray:
-    """Whether evidence leaves enough effective draws (Kish, 1965), from their posterior on the first axis."""
+    """Whether Kish's effective sample size is enough, given the draws' importance weights on the first axis."""
     effective = 1 / np.einsum("i...,i...->...", posterior, posterior)
     return ((effective >= ENOUGH_DRAWS) | (len(draws) == 1)) & draws.converged
 

@@ -50,18 +50,19 @@ AT_THE_MEANS = "fix the parameters at their means with ddc.learn(model, table).m
 
 
 class Compiled:
-    """Immutable but for its cache, and safe to share among threads.
+    """A network's circuit. It is immutable but for its cache, and safe to share among threads.
 
-    `core` is the network with its noisy-ORs as chains, and the complete counts of `data` in its pseudo-counts. Unless
-    the model is `coupled`, by tied or transformed parameters or by what is hidden in the data, `lowered` and `solver`
-    serve all evidence. If it is, they hold only its structure, and the parameters are summed out for each query.
-    With `draws`, which stand for the parameters' whole posterior, nothing is coupled. A `patient` circuit has no
-    approximation to fall back on, so it searches longer for a plan, and runs in slices a little past the budget.
+    `core` is the network with its noisy-ORs as chains, and the complete counts of `data` in its pseudo-counts.
+    `lowered` is its factor graph, and the `resident` solver is planned for that at once. The circuit is one of these:
 
-    The `resident` solver is made at once. It is `solver`, unless the network is so logical that it is `partial`.
-    A circuit that is neither coupled nor partial is `complete`: that solver gives every marginal under any evidence.
+    - `complete`: the resident solver gives every marginal under any evidence.
+    - `coupled`, by tied or transformed parameters or by what is hidden in the data: `lowered` holds only the
+      structure, and the parameters are summed out for each query. With `draws` of them, nothing is coupled.
+    - `partial`, if the network is logical: the resident solver has indicators on only some variables.
 
-    A network with inputs or measurements gives only its structure and its parameters, until `model.binding` binds it.
+    A `patient` circuit has no approximation to fall back on, so it searches longer for a plan, and runs in slices a
+    little past the budget. A network with inputs or measurements gives only its structure and its parameters, until
+    `model.binding` binds it.
     """
 
     def __init__(

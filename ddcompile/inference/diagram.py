@@ -32,9 +32,10 @@ CELLS = 32
 
 
 class InfluenceDiagram:
-    """What depends only on which variables are given, and on the measurements.
+    """The requisite observations and the utility's terms, which depend only on what is given and on measurements.
 
-    The variables and parameters in `told` are known before every decision. Data has made the parameters `dependent`.
+    The variables and parameters in `told` are known before every decision, for the value of that information.
+    `dependent` says that data has made the parameters dependent.
     """
 
     def __init__(self, evidence: Evidence, told: Sequence[str], dependent: bool) -> None:

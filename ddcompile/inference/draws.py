@@ -39,7 +39,8 @@ def joint_draws(
     marginals = dict(zip(program.solver.request.marginals, program.marginals(), strict=True))
     ordered = hyperparameters_first(network.parameters)
     values = {name: np.empty((count, len(each.components))) for name, each in network.parameters.items()}
-    states, wanted = np.empty((len(variables), count), np.int32), np.arange(count)
+    states = np.empty((len(variables), count), np.int32)
+    wanted = np.arange(count)
     for _ in range(MOST_REDRAWS):
         if not len(wanted):
             return values, states
@@ -56,7 +57,7 @@ def joint_draws(
 
 
 def _program(conditioned: Conditioned, variables: Scope) -> QueryProgram:
-    """One that traces all that the parameters' distributions depend on."""
+    """A program that samples these variables, and every variable that a parameter's conditional depends on."""
     compiled, network = conditioned.compiled, conditioned.compiled.network
     query = Query(tuple((variable,) for variable in variables))
     strategy = compiled.draft(query, conditioned.evidence).lowered.strategy
@@ -67,7 +68,7 @@ def _program(conditioned: Conditioned, variables: Scope) -> QueryProgram:
     ]
     components = tuple(network.resolve(gridded)[1])
     query = query._replace(components=components, assignments=True, modes=bool(components))
-    # Putting those on the paper's grid on their chains may make grids the better choice for others.
+    # Putting those with a resolution on their chains may make grids the better choice for others.
     strategy = compiled.draft(query, conditioned.evidence).lowered.strategy
     gridded += (name for name, way in strategy.items() if isinstance(way, Quadrature))
     program = conditioned.program(query._replace(components=tuple(network.resolve(gridded)[1])))
@@ -99,8 +100,11 @@ class _ParameterSampler:
         count: int,
         random: np.random.Generator,
     ) -> None:
-        self.lowered, self.states, self.marginals = lowered, states, marginals
-        self.count, self.random = count, random
+        self.lowered = lowered
+        self.states = states
+        self.marginals = marginals
+        self.count = count
+        self.random = random
         self.given: dict[str, np.ndarray] = {}
 
     def of(self, parameter: Parameter) -> np.ndarray:
@@ -147,7 +151,7 @@ class _ParameterSampler:
         return np.ravel_multi_index((0, *self._at(scope)), (1, *self.lowered.graph.shape(scope)))
 
     def _within(self, grid: AdaptiveGrid, axis: int) -> np.ndarray:
-        """Logits, spread over the share of the continuous posterior that each drawn point stands for."""
+        """Logits for the drawn grid points, each spread over its share of the posterior by inverse transform."""
         marginal, points = self.marginals[axis], self.states[axis]
         shares = marginal.cumsum()[points] - self.random.random(len(points)) * marginal[points]
         return grid.logits(

@@ -1,4 +1,8 @@
-"""The joint entropy of variables: ln of the total weight, less the expected ln of their assignment's weight."""
+"""The joint entropy of some variables X, as H = ln Z - E[ln w(X)], where w is their unnormalised marginal.
+
+ln w is a sum of tables, so its expectation needs only their marginals, from one downward pass. Where other variables
+are summed out, each connected group of them first leaves one table over its neighbours.
+"""
 
 from __future__ import annotations
 
@@ -22,29 +26,28 @@ from ddcompile.lowering.terms import Term
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.statements import NoisyOr
 
-SMALL_TABLE = (
-    2**12
-)  # entries; up to here a summed table covers the known variables too, and so serves any evidence
+# Entries. Up to here a summed table covers the known variables too, and so serves any evidence.
+SMALL_TABLE = 2**12
 REUSE_FACTOR = 4  # a plan for all evidence may cost this many of the circuit's own passes
 REUSE_WORK = 1e6  # and this many multiply-adds more
 
 
 class LogWeight(NamedTuple):
-    """ln of an assignment's weight, as a constant plus tables over the variables that it determines, which are `shown`.
+    """ln of an assignment's weight: a constant, plus the logarithms of the `intact` factors, plus the `summed` tables.
 
-    `plain` are the graph's own factors. Each of `summed` holds the logarithms for a group of factors whose other
-    variables are summed out. If `sliced`, those hold only for the evidence that they were made for.
+    The assignment determines the variables in `determined`, and an intact factor has no others. Each summed table is
+    the log marginal of a group of the remaining factors. If `for_one_evidence`, the known states went into those.
     """
 
     constant: float
-    plain: tuple[int, ...]
+    intact: tuple[int, ...]
     summed: list[Term]
-    sliced: bool
-    shown: set[int]
+    for_one_evidence: bool
+    determined: set[int]
 
     def tables(self, graph: FactorGraph) -> dict[int, Term]:
-        """The logarithms of the plain factors that are tables. The others are sums, whose logarithm is zero."""
-        factors = {number: graph.factors[number] for number in self.plain}
+        """The logarithms of the intact factors that are tables. The others are sums, whose logarithm is zero."""
+        factors = {number: graph.factors[number] for number in self.intact}
         return {n: Term(f.scope, f.logs()) for n, f in factors.items() if isinstance(f, TableFactor)}
 
 
@@ -59,27 +62,30 @@ def log_weight_of(
 
     That leaves tables over neighbours. Only the likelihoods of what is summed out are included.
     """
-    shown = graph.determined_by([*variables, *known])
-    hidden = {number: set(graph.factors[number].scope) - shown for number in factors}
-    plain = tuple(number for number, scope in hidden.items() if not scope)
+    determined = graph.determined_by([*variables, *known])
+    hidden = {number: set(graph.factors[number].scope) - determined for number in factors}
+    intact = tuple(number for number, scope in hidden.items() if not scope)
     groups = connected((number, scope) for number, scope in hidden.items() if scope)
     if not groups:
-        return LogWeight(graph.log_constant, plain, [], False, shown)
+        return LogWeight(graph.log_constant, intact, [], False, determined)
 
     # Each group gets its own copies of its neighbours, so that one run serves all groups.
     apart = GraphBuilder(graph.memory, list(graph.names), list(graph.sizes))
     scopes, copied, given = [], [], dict[int, int]()
     for members in groups:
-        border = [v for v in union(*(graph.factors[number].scope for number in members)) if v in shown]
+        border = [v for v in union(*(graph.factors[number].scope for number in members)) if v in determined]
         copies = {v: apart.variable(graph.names[v], graph.sizes[v]) for v in border}
         for factor in map(graph.factors.__getitem__, members):
             scope = tuple(copies.get(variable, variable) for variable in factor.scope)
-            apart.add(factor._replace(scope=scope, child=NONE if factor.child in shown else factor.child))  # type: ignore[arg-type]
+            child = NONE if factor.child in determined else factor.child
+            apart.add(factor._replace(scope=scope, child=child))  # type: ignore[arg-type]
         if graph.entries(border) > SMALL_TABLE:
             given.update((copies[variable], known[variable]) for variable in border if variable in known)
         scopes.append(tuple(variable for variable in border if copies[variable] not in given))
         copied.append(tuple(map(copies.__getitem__, scopes[-1])))
-    soft = {variable: likelihood for variable, likelihood in likelihoods.items() if variable not in shown}
+    soft = {
+        variable: likelihood for variable, likelihood in likelihoods.items() if variable not in determined
+    }
     request = Request((*given, *soft), frozenset(given), scopes=tuple(copied), indexing="strided")
     solver = Solver(apart.build(), request, search_effort=BRIEF_SEARCH)
     states = np.array([*given.values(), *[NONE] * len(soft)], np.int32).reshape(-1, 1)
@@ -87,7 +93,7 @@ def log_weight_of(
     summed = [
         Term(s, table.reshape(graph.shape(s))) for s, table in zip(scopes, solver.split(logs), strict=True)
     ]
-    return LogWeight(graph.log_constant + log_weight, plain, summed, bool(given or soft), shown)
+    return LogWeight(graph.log_constant + log_weight, intact, summed, bool(given or soft), determined)
 
 
 def known_states(evidence: Evidence) -> dict[int, int]:
@@ -108,7 +114,7 @@ def entropy(conditioned: Conditioned, variables: Scope | None = None) -> float:
             and program.resident
             and compiled.cache.get("entropy", lambda: _for_all_evidence(program), _size)
         )
-        expected, shown = shared or _expected_log_weight(
+        expected, determined = shared or _expected_log_weight(
             program, compiled.everything if variables is None else variables
         )
         total = conditioned.log_scaled_weight if program.plain else program.log_weight()
@@ -119,7 +125,7 @@ def entropy(conditioned: Conditioned, variables: Scope | None = None) -> float:
             advice="Ask about fewer variables, observe some, or raise the budget with compile(memory=...).",
         ) from None
     for variable, likelihood in evidence.likelihoods.items():
-        if variable in shown:
+        if variable in determined:
             marginal = conditioned.variable_marginal(compiled.network.names[variable]).probabilities
             total -= marginal[marginal > 0] @ np.log(likelihood[marginal > 0, 0])
     return max(float(total), 0.0)
@@ -130,7 +136,7 @@ def _size(found: tuple[ExpectedLog, set[int]] | None) -> float:
 
 
 def _for_all_evidence(program: QueryProgram) -> tuple[ExpectedLog, set[int]] | None:
-    """For all the variables, unless a plan for each evidence would be far quicker."""
+    """E[ln w] of all the variables by one plan, or None if a plan for each evidence would be far quicker."""
     compiled, graph = program.compiled, program.lowered.graph
     gates = (s for s in compiled.network.conditionals.values() if isinstance(s, NoisyOr))
     if any(2 ** (len(gate.parents) + 1) > SMALL_TABLE for gate in gates):
@@ -140,7 +146,7 @@ def _for_all_evidence(program: QueryProgram) -> tuple[ExpectedLog, set[int]] | N
     asked = program.for_reuse(watched=watched, pooled=() if weight.summed else watched)
     if cost(compiled.plan(*asked)) > REUSE_FACTOR * cost(compiled.resident) + REUSE_WORK:
         return None
-    return _of_weight(program.by(compiled.solver_for(*asked)), weight)
+    return _expectation_of(program.by(compiled.solver_for(*asked)), weight)
 
 
 def _expected_log_weight(program: QueryProgram, variables: Scope) -> tuple[ExpectedLog, set[int]]:
@@ -149,16 +155,16 @@ def _expected_log_weight(program: QueryProgram, variables: Scope) -> tuple[Expec
     factors = relevant_factors(graph, Request((*{*variables, *known, *likelihoods},)))
     weight = log_weight_of(graph, [*variables, *_absent_links(program, known)], known, likelihoods, factors)
     # A logical table's logarithm is zero wherever it has weight, and watching it would widen a diagram.
-    weight = weight._replace(plain=tuple(n for n in weight.plain if not is_logical(graph.factors[n])))
-    return _of_weight(program.reporting(watched=tuple(weight.tables(graph))), weight)
+    weight = weight._replace(intact=tuple(n for n in weight.intact if not is_logical(graph.factors[n])))
+    return _expectation_of(program.reporting(watched=tuple(weight.tables(graph))), weight)
 
 
-def _of_weight(watching: QueryProgram, weight: LogWeight) -> tuple[ExpectedLog, set[int]]:
-    """The expected ln of an assignment's weight, but for the likelihoods of the variables that it shows."""
+def _expectation_of(watching: QueryProgram, weight: LogWeight) -> tuple[ExpectedLog, set[int]]:
+    """E[ln w], which leaves out the soft evidence on the determined variables; and which those are."""
     tables = list(weight.tables(watching.lowered.graph).values())
     marginals = TableMarginals(watching, (term.scope for term in weight.summed))
     constant = Term((), np.array(weight.constant))
-    return ExpectedLog(marginals, [constant, *weight.summed], hosted=tables), weight.shown
+    return ExpectedLog(marginals, [constant, *weight.summed], hosted=tables), weight.determined
 
 
 def _absent_links(program: QueryProgram, known: Mapping[int, int]) -> Iterator[int]:

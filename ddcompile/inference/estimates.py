@@ -97,7 +97,7 @@ class Estimate(Marginal):
 
 
 class OnGrid(Estimate):
-    """Probabilities at ascending points, such as the paper's grid, between which quantiles are interpolated."""
+    """Probabilities at ascending points, such as a resolution's lattice, between which quantiles are interpolated."""
 
     def __init__(self, name: str, points: np.ndarray, probabilities: np.ndarray) -> None:
         self._name = name
@@ -343,7 +343,8 @@ class Sampled(_Approximate):
     def _quantile(self, share: float) -> float:
         """A value that was drawn many times holds all the quantiles within its share."""
         points, probabilities = self._given
-        ends, half = probabilities.cumsum(), np.minimum(probabilities, 1 / self.sample_size) / 2
+        ends = probabilities.cumsum()
+        half = np.minimum(probabilities, 1 / self.sample_size) / 2
         knots = np.stack([ends - probabilities + half, ends - half], axis=1).ravel()
         return float(np.interp(share, np.maximum.accumulate(knots), points.repeat(2)))
 

@@ -34,9 +34,9 @@ def event_probabilities(holds: float, fails: float) -> tuple[float, float]:
 
 
 class EventPasses:
-    """One program that reports these variables, and its weights where a test holds and where it fails.
+    """Two downward passes of one program, where a test holds and where it fails, which report these variables.
 
-    To give `derivatives` by their indicators, it must be of a circuit that is not coupled.
+    They give marginals, or else the `derivatives` by the variables' indicators, if the circuit is not coupled.
     """
 
     def __init__(
@@ -74,7 +74,8 @@ class EventPasses:
         """ln of a side's weight without each of these findings, from a row for each."""
         solver, count = self.solver, len(variables)
         rows = count + -count % WIDTH  # Spare lanes repeat the evidence.
-        states, weights = self.states.repeat(rows, axis=1), self.weights[side].repeat(rows, axis=1)
+        states = self.states.repeat(rows, axis=1)
+        weights = self.weights[side].repeat(rows, axis=1)
         for row, variable in enumerate(variables):
             place = solver.places[variable]
             first = solver.selection.inputs[place][1]
@@ -132,7 +133,8 @@ def weights_of_evidence(conditioned: Conditioned, test: Expression) -> dict[str,
     if not (found := tuple(sorted([*evidence.known, *evidence.likelihoods]))):
         return {}
     if compiled.partial:  # Its diagram must have the event as one more finding.
-        asked, held = compiled.network.positions(variables_of(test)), set(compiled.resident.request.marginals)
+        asked = compiled.network.positions(variables_of(test))
+        held = set(compiled.resident.request.marginals)
         if len(asked) != 1 or asked[0] in found or compiled.always_observed or not held >= {*found, *asked}:
             return None
     sides = EventPasses(conditioned, test, found, derivatives=True)

@@ -114,7 +114,8 @@ def mean(conditioned: Conditioned, expression: Expression) -> float:
             return float(found)
     program = conditioned.program(Query(expressions=(expression,)))
     factors, pieces = zip(*program.lowered.summands[0], strict=True)
-    marginals, values = program.reporting(watched=factors).flat_marginals(), np.concatenate(pieces)
+    marginals = program.reporting(watched=factors).flat_marginals()
+    values = np.concatenate(pieces)
     values = np.where(marginals > 0, values, 0)
     if not np.isfinite(values).all():
         raise undefined_error(expression.where if isinstance(expression, Operation) else None)

@@ -1,4 +1,4 @@
-"""Expected statistics, and the expected logarithm of a product of tables. Entropy and KL are both made of that."""
+"""Marginals over many scopes, and from them the expected logarithm of a product of tables: entropy and KL."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ LARGEST_LOG = 1e11  # nats; two logarithms of this size have a difference that i
 
 
 def difference(first: float, second: float) -> float:
-    """Of two log weights, unless rounding is all that would be left of it."""
+    """The difference of two log weights, which is refused if only rounding would be left of it."""
     if abs(first) > LARGEST_LOG * max(abs(first - second), 1):
         raise ModelError(
             f"log weights of {first:.3g} leave no digits for an entropy or a KL; use smaller weights"
@@ -64,32 +64,34 @@ class TableMarginals:
     ) -> TableMarginals:
         """Watching every factor that the model's variables determine."""
         factors = program.lowered.graph.factors
-        shown = program.lowered.graph.determined_by(program.compiled.everything)
-        hosts = (n for n, f in enumerate(factors) if isinstance(f, TableFactor) and shown.issuperset(f.scope))
+        determined = program.lowered.graph.determined_by(program.compiled.everything)
+        hosts = (
+            n for n, f in enumerate(factors) if isinstance(f, TableFactor) and determined.issuperset(f.scope)
+        )
         return TableMarginals(program.reusable(watched=tuple(hosts)), wanted, graph)
 
-    def read(self, program: QueryProgram, sure: bool = False) -> np.ndarray:
-        """The marginals in the `layout`, not to be written to. If `sure`, only an impossible entry is zero."""
+    def read(self, program: QueryProgram, keep_support: bool = False) -> np.ndarray:
+        """The marginals in the `layout`, not to be written to. With `keep_support`, no entry underflows to 0."""
         watching = program.by(self.solver)
         if program.evidence.empty:  # A prior is compared again and again.
-            key = self.solver.graph, self.solver.request, sure
+            key = self.solver.graph, self.solver.request, keep_support
             hosted = program.compiled.cache.get(
-                key, lambda: watching.flat_marginals(sure), lambda made: made.nbytes
+                key, lambda: watching.flat_marginals(keep_support), lambda made: made.nbytes
             )
         else:
-            hosted = watching.flat_marginals(sure)
+            hosted = watching.flat_marginals(keep_support)
         if not self.layout.extras:
             return hosted
         return np.concatenate(
-            [hosted, *joint_marginals(program, self.layout.extras, self.graph, sure)], axis=None
+            [hosted, *joint_marginals(program, self.layout.extras, self.graph, keep_support)], axis=None
         )
 
 
 class ExpectedLog:
-    """The expectation of the `gains` less the `losses`, which are tables of logarithms.
+    """E[sum of `gains` - sum of `losses`], where each is a table of logarithms. For KL(p || q) they are p's and q's.
 
     An entry whose gain is -inf has probability zero, and 0 ln 0 is 0. A loss of -inf anywhere else makes it infinite.
-    `hosted` are more gains, one for each watched factor.
+    `hosted` are more gains, one over the scope of each watched factor, in order.
     """
 
     def __init__(
@@ -121,9 +123,9 @@ class ExpectedLog:
         layout = self.marginals.layout
         if not (gains or losses or len(self.forbidden) or layout.extras or program.evidence.empty):
             return self.constant + self._in_one_pass(program.by(self._solver or self._pooling(program)))
-        sure = len(self.forbidden) > 0 or any(loss.values.min() == -np.inf for loss in losses)
-        flat = self.marginals.read(program, sure)
-        if sure and flat[self.forbidden].any():
+        keep_support = len(self.forbidden) > 0 or any(loss.values.min() == -np.inf for loss in losses)
+        flat = self.marginals.read(program, keep_support)
+        if keep_support and flat[self.forbidden].any():
             return math.inf
         total = self.constant + inner(flat, self.values)
         for sign, terms in ((1, gains), (-1, losses)):

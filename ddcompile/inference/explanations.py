@@ -90,7 +90,7 @@ def _solutions(program: QueryProgram, graph: FactorGraph, targets: Scope, count:
     compiled = program.compiled
     if program.plain and len(targets) == len(compiled.everything) and compiled.determined:
         if program.resident:
-            return _partition(program.by(compiled.resident), targets, MAXIMISE, count)
+            return _lawler(program.by(compiled.resident), targets, MAXIMISE, count)
         return _through_gates(program, targets, count)
     maximised = frozenset(graph.determined_by([*targets, *program.evidence.known]))
     work = program.cost(targets, graph, maximised=maximised)
@@ -104,13 +104,13 @@ def _solutions(program: QueryProgram, graph: FactorGraph, targets: Scope, count:
             variables=[graph.names[v] for v in targets if v not in program.evidence.known],
             advice="Ask about fewer variables, or raise the budget with compile(memory=...).",
         )
-    return _partition(program.reporting(targets, graph, maximised=maximised), targets, 0, count)
+    return _lawler(program.reporting(targets, graph, maximised=maximised), targets, 0, count)
 
 
 def _through_gates(program: QueryProgram, targets: Scope, count: int) -> Iterator[Solution]:
     """Whole assignments, as the best states of the variables that are no gates."""
     gates = Gates(program)
-    for log_weight, states in _partition(program.covering(gates.free), gates.free, MAXIMISE, count):
+    for log_weight, states in _lawler(program.covering(gates.free), gates.free, MAXIMISE, count):
         yield log_weight, gates.completed(np.array(states, np.int32)[:, None])[targets, 0].tolist()
 
 
@@ -121,7 +121,7 @@ def _ranked(joint: np.ndarray) -> Iterator[Solution]:
         joint.flat[best] = 0
 
 
-def _partition(program: QueryProgram, targets: tuple[int, ...], task: int, count: int) -> Iterator[Solution]:
+def _lawler(program: QueryProgram, targets: tuple[int, ...], task: int, count: int) -> Iterator[Solution]:
     """Lawler's method: after each solution, what is left splits by the first target that differs from it.
 
     A part is (the states of the first few targets, the states that the next may not take). It waits under a bound
@@ -136,7 +136,9 @@ def _partition(program: QueryProgram, targets: tuple[int, ...], task: int, count
         yield solution
         return
 
-    sizes, slots, ticket = solver.graph.sizes, np.arange(len(base))[places], itertools.count()
+    sizes = solver.graph.sizes
+    slots = np.arange(len(base))[places]
+    ticket = itertools.count()
 
     reported = dict(zip(solver.request.marginals, itertools.count()))
 
@@ -168,12 +170,9 @@ def _partition(program: QueryProgram, targets: tuple[int, ...], task: int, count
         for position in range(depth, len(targets)):
             others = (*banned, states[position]) if position == depth else (states[position],)
             if base[slots[position], 0] < 0 and len(others) < sizes[targets[position]]:
-                gap = (
-                    0.0
-                    if gaps is None
-                    else max(
-                        g for s, g in enumerate(gaps[reported[targets[position]]].tolist()) if s not in others
-                    )
-                )
+                gap = 0.0
+                if gaps is not None:
+                    max_marginal = gaps[reported[targets[position]]].tolist()
+                    gap = max(log for state, log in enumerate(max_marginal) if state not in others)
                 if gap > -math.inf:
                     heapq.heappush(waiting, (loss - gap, True, next(ticket), states, position, others))

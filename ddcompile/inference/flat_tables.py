@@ -16,7 +16,8 @@ class FlatTables:
     """Tables end to end in one flat array: `hosts`, and then `extras`, so that each wanted scope lies within one."""
 
     def __init__(self, graph: FactorGraph, hosts: Sequence[Scope], wanted: Iterable[Scope]) -> None:
-        self.graph, self.scopes = graph, list(hosts)
+        self.graph = graph
+        self.scopes = list(hosts)
         self.slots = {scope: slot for slot, scope in enumerate(hosts)}
         holding: dict[int, list[int]] = defaultdict(list)
         for slot, scope in enumerate(hosts):
@@ -24,7 +25,8 @@ class FlatTables:
                 holding[variable].append(slot)
         for scope in sorted(filter(None, wanted), key=len, reverse=True):
             if scope not in self.slots:
-                members, nearby = set(scope), min(map(holding.__getitem__, scope), key=len)
+                members = set(scope)
+                nearby = min(map(holding.__getitem__, scope), key=len)
                 slot = next((s for s in nearby if members.issubset(self.scopes[s])), len(self.scopes))
                 self.slots[scope] = slot
                 if slot == len(self.scopes):
@@ -43,7 +45,8 @@ class FlatTables:
         flat = np.zeros(self.bounds[-1])
         for scope, values in terms:
             if scope:
-                table, host = self.table(flat, self.slots[scope]), self.scopes[self.slots[scope]]
+                table = self.table(flat, self.slots[scope])
+                host = self.scopes[self.slots[scope]]
                 table += values if scope == host else aligned(values, scope, host)
         return flat
 
@@ -51,6 +54,7 @@ class FlatTables:
         """Flat marginals summed down to a wanted scope."""
         if not scope:
             return np.ones(())
-        table, host = self.table(flat, self.slots[scope]), self.scopes[self.slots[scope]]
+        table = self.table(flat, self.slots[scope])
+        host = self.scopes[self.slots[scope]]
         table = table.sum(axis=tuple(axis for axis, variable in enumerate(host) if variable not in scope))
         return aligned(table, [variable for variable in host if variable in scope], scope)

@@ -41,7 +41,8 @@ class GammaMixture(Estimate):
         if self._cumulative(LOGS[0]) >= share:
             return 0.0
         weights, shapes, rates = self._terms
-        start, step = float(weights @ np.log(shapes / rates)), float(weights @ shapes) ** -0.5
+        start = float(np.clip(weights @ (np.log(shapes) - np.log(rates)), *LOGS))
+        step = float(np.clip(weights @ shapes, 1e-4, 1e30)) ** -0.5  # about the logarithm's std
         return float(
             np.exp(quantile(lambda log: self._cumulative(log) - share, start, step, tolerance=1e-12))
         )

@@ -12,7 +12,8 @@ class Gates:
     """The network's variables as functions of the `free` ones, which are no gates."""
 
     def __init__(self, program: QueryProgram) -> None:
-        graph, self._variables = program.lowered.graph, program.compiled.everything
+        graph = program.lowered.graph
+        self._variables = program.compiled.everything
         self._gates = gates_of(recovered(graph))
         self._order = inputs_first(
             {child: gate.parents for child, gate in self._gates.items()}, self._variables

@@ -20,7 +20,7 @@ FAINT = 1e-13  # a point with less probability does not stretch a product's bins
 
 
 def histogram(name: str, shares: Sequence[tuple[AdaptiveGrid, int]], log_marginal: np.ndarray) -> Histogram:
-    """For the product of some (grid, side)s. `log_marginal` has an axis for each."""
+    """The posterior of a product of sticks, each a (grid, side). `log_marginal` has an axis for each."""
     marginal = np.exp(log_marginal)
     marginal /= marginal.sum()
     axes = np.ix_(*(grid.logs[side] for grid, side in shares))
@@ -52,9 +52,8 @@ def real_histogram(
     marginal /= marginal.sum()
     values = support.values(grid.logits(grid.positions))
     mean, std = tails.moments(name, marginal, (values, np.zeros(())), light)
-    if (
-        not light
-    ):  # A tail may be too faint to show in the integrals, and still be too heavy for them to exist.
+    # A tail may be too faint to show in the integrals, and still be too heavy for them to exist.
+    if not light:
         lower, upper = tails.indices(grid, support, log_marginal)
         mean = mean if min(lower, upper) > 1 else math.inf if lower > 1 else math.nan
         std = std if min(lower, upper) > 2 else math.inf
@@ -104,7 +103,8 @@ def _product(
     starts, stops = ((end - edges[0]) / (edges[1] - edges[0]) for end in (starts, stops))
     stops = np.maximum(stops, starts + 1e-3)
     # Each old bin adds a ramp to the cumulative distribution, and ramps add as their slopes and intercepts do.
-    slopes, cumulative = probabilities / (stops - starts), np.zeros(PRODUCT_BINS + 1)
+    slopes = probabilities / (stops - starts)
+    cumulative = np.zeros(PRODUCT_BINS + 1)
     for end, sign in ((starts, 1), (stops, -1)):
         passed = np.ceil(end).astype(np.intp).clip(0, PRODUCT_BINS)
         gradient, intercept = (
@@ -120,7 +120,7 @@ def _product(
 
 
 def _ratio(edges: np.ndarray, probabilities: np.ndarray, moments: tuple[float, float]) -> DensityRatio:
-    """To the beta with the same moments."""
+    """The histogram's density over that of the beta with the same moments."""
     mean, std = moments
     total = max(mean / std * (1 - mean) / std - 1, 1e-3) if std else math.inf
     hits, misses = max(mean * total, 1e-300), max((1 - mean) * total, 1e-300)

@@ -28,10 +28,10 @@ class Importance(NamedTuple):
 
 
 class Roots(NamedTuple):
-    """The variables that have a CPT and no parents. A failure is one state of one of them, its `owner`.
+    """The basic events: variables with a CPT and no parents. A failure is one state of one of them, its owner.
 
-    `states` has a run of positions among all the roots' states for each failure: its own, and then its root's others.
-    `starts` says where the one and the others begin.
+    For each failure, `states` has its position among all the roots' states, and then those of its owner's other
+    states. `starts` says where each of these two runs begins.
     """
 
     variables: tuple[int, ...]

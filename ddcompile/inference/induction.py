@@ -25,13 +25,11 @@ from ddcompile.lowering.terms import Term
 
 TIE = 1e-13  # options that differ by this share of the gains and losses differ only by rounding
 PROBABILITY_WEIGHT = 2.0**-100  # as a share of the least utility, so that it sways no choice
-PENALTY = (
-    1e4  # times the least utility: a term that large is left out for the decisions that cannot affect it
-)
+# Times the least utility. A term that large is left out for the decisions that cannot affect it.
+PENALTY = 1e4
 MAX_UTILITY = 1e150  # beside more, ordinary ones would come near MIN_UTILITY
-MIN_UTILITY = (
-    1e-230  # the least that counts, as a share of the greatest, so that the probability cannot underflow
-)
+# The least that counts, as a share of the greatest, so that the probability cannot underflow.
+MIN_UTILITY = 1e-230
 
 
 class ActionValues(NamedTuple):

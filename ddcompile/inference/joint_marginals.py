@@ -1,4 +1,8 @@
-"""The joint marginals of any scopes: by one plan that has them all, by a plan each, or by a row per joint state."""
+"""The joint marginals of scopes that need not lie within one factor, by the cheapest of three ways.
+
+One plan may have all the scopes as extra leaves, or each may have its own plan. Or else each joint state is entered
+as evidence, in a row of a batch.
+"""
 
 from __future__ import annotations
 
@@ -66,7 +70,7 @@ def few_states(compiled: Compiled, scope: Scope) -> bool:
 def _log_weights(conditioned: Conditioned, scope: Scope, shape: tuple[int, ...]) -> np.ndarray:
     """ln of the weight of the evidence with each joint state in turn.
 
-    `clamped` gives the same, but with it a joint of two variables in Asia or Alarm takes four to seven times as long.
+    This is `clamped` without its bookkeeping, which takes four to seven times as long on a network as small as Alarm.
     """
     solver, evidence, count = conditioned.compiled.resident, conditioned.evidence, math.prod(shape)
     runner, weights = solver.general, solver.weights(evidence.likelihoods)
@@ -83,9 +87,12 @@ def _log_weights(conditioned: Conditioned, scope: Scope, shape: tuple[int, ...])
 
 
 def joint_marginals(
-    program: QueryProgram, scopes: Sequence[Scope], graph: FactorGraph | None = None, sure: bool = False
+    program: QueryProgram,
+    scopes: Sequence[Scope],
+    graph: FactorGraph | None = None,
+    keep_support: bool = False,
 ) -> list[np.ndarray]:
-    """Each scope's posterior, with an axis for each variable. If `sure`, only an impossible entry is zero.
+    """Each scope's posterior, with an axis for each variable. With `keep_support`, no entry underflows to 0.
 
     A `graph` is the program's own with variables added that its variables determine.
     """
@@ -101,11 +108,13 @@ def joint_marginals(
         )
     if way == "by rows":
         solver = program.compiled.solver_for(*_every_marginal(program, graph, unknown))
-        tables = _by_rows(program.by(solver), unknown, sure)
+        tables = _by_rows(program.by(solver), unknown, keep_support)
     else:
         plans = [unknown] if way == "one plan" else [(scope,) for scope in unknown]
         programs = (program.reporting(graph=graph, scopes=some) for some in plans if some)
-        tables = [table for each in programs for table in each.solver.split(each.flat_marginals(sure))]
+        tables = [
+            table for each in programs for table in each.solver.split(each.flat_marginals(keep_support))
+        ]
     return [_with_known(graph, table, scope, states) for table, scope in zip(tables, scopes, strict=True)]
 
 
@@ -161,7 +170,7 @@ def _fits(graph: FactorGraph, order: Sequence[str], scopes: Iterable[Scope], wor
     return True
 
 
-def _by_rows(program: QueryProgram, scopes: Sequence[Scope], sure: bool) -> list[np.ndarray]:
+def _by_rows(program: QueryProgram, scopes: Sequence[Scope], keep_support: bool) -> list[np.ndarray]:
     """A row fixes all of a scope's variables but the last, whose marginal it gives."""
     solver, graph = program.solver, program.solver.graph
     askers = defaultdict(list)
@@ -172,7 +181,7 @@ def _by_rows(program: QueryProgram, scopes: Sequence[Scope], sure: bool) -> list
     tables = [np.ones((graph.entries(scope[:-1]), graph.entries(scope[-1:]))) for scope in scopes]
     total, numbers = program.log_weight(), list(askers.values())
     for asker, rows, log_weights, marginals in clamped(
-        solver, program.states, program.weights(), list(askers), sure
+        solver, program.states, program.weights(), list(askers), keep_support
     ):
         shares = np.exp(np.minimum(log_weights - total, 0))
         for number in numbers[asker]:

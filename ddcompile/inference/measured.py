@@ -65,7 +65,9 @@ def outcomes(
     if used and not compiled.draws:
         count = int(np.clip(NUMBERS // len(compiled.network.components), FEWEST_DRAWS, MOST_DRAWS))
         draws, drawn = sample_jointly(conditioned, count, np.random.default_rng(0), scope)
-        weights, chosen, states = np.full(count, 1 / count), np.arange(count), list(drawn)
+        weights = np.full(count, 1 / count)
+        chosen = np.arange(count)
+        states = list(drawn)
     elif used and compiled.draws:
         program = conditioned.program(Query())
         wider = program.lowered.draw, *scope

@@ -24,9 +24,7 @@ class ParameterModes:
 
     def __init__(self, lowered: Lowered, components: Sequence[str]) -> None:
         self.graph = lowered.graph
-        self._logs: dict[
-            str, list[tuple[int, np.ndarray]]
-        ] = {}  # of the factors of each continuous component
+        self._logs: dict[str, list[tuple[int, np.ndarray]]] = {}  # of each component's sticks
         self._steps: dict[str, tuple[int, np.ndarray]] = {}  # the values of each that has one variable
         self._log_volumes: dict[int, np.ndarray] = {}
         for label in components:

@@ -61,7 +61,7 @@ def every_setting(
 
 
 def weighing(network: Network, child: str, parents: tuple[str, ...], logs: np.ndarray) -> Table:
-    """The CPT of a variable with one state, which gives its parents these log weights where it is observed."""
+    """Virtual evidence: the CPT of an observed variable with one state, which gives its parents these log weights."""
     shape = (*(network.variables[name].size for name in parents), 1)
     logs = np.broadcast_to(logs, math.prod(shape)).reshape(shape)
     return Table(child, parents, np.ones(shape), log_likelihood=logs)
@@ -103,7 +103,10 @@ def with_tables(network: Network, tables: Sequence[Table]) -> Network:
 
 
 class Mixtures:
-    """`conditioned` is the discrete network that the evidence leaves."""
+    """The posterior of hidden normal variables: a Gaussian for each joint state of their discrete parents.
+
+    `conditioned` is the discrete network that the evidence leaves, whose joint marginals weigh those components.
+    """
 
     def __init__(self, conditioned: Conditioned, groups: NormalGroups, evidence: Evidence) -> None:
         self.conditioned = conditioned
@@ -114,7 +117,7 @@ class Mixtures:
     def components(
         self, group: NormalGroup, more: Iterable[str] = (), lines: int = 1
     ) -> tuple[np.ndarray, Settings]:
-        """The weight of each that is possible. They also tell the states of `more` variables apart."""
+        """The weight and configuration of each possible component. They also tell the states of `more` apart."""
         compiled = self.conditioned.compiled
         discrete = tuple(dict.fromkeys((*group.discrete, *more)))
         used = parameters_in(self.network, group)

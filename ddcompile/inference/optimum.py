@@ -78,7 +78,9 @@ class _MaxProduct:
 
 def _searched(circuit: _MaxProduct, seconds: float) -> Incumbent | None:
     """What toulbar2 finds, or None if it gives way. The planner works while it runs."""
-    start, graph, given = time.monotonic(), circuit.graph, circuit.evidence.states[:, 0]
+    start = time.monotonic()
+    graph = circuit.graph
+    given = circuit.evidence.states[:, 0]
     tables, constant = _tables(graph, circuit.evidence, circuit.request.maximised)
     if constant == -math.inf:
         return Incumbent(None, -math.inf, -math.inf)

@@ -29,9 +29,8 @@ from ddcompile.parameters.conjugacy import Conjugate
 from ddcompile.parameters.grids import AdaptiveGrid
 from ddcompile.parameters.strategy import CollapsedCounts, Quadrature, SumChain
 
-NEGLIGIBLE = (
-    1e-17  # a mixture leaves out the terms that add less than this share to its weight and to every mean
-)
+# A mixture leaves out the terms that add less than this share to its weight and to every mean.
+NEGLIGIBLE = 1e-17
 
 
 class DirichletMixture(NamedTuple):
@@ -214,7 +213,10 @@ def mixtures(program: QueryProgram, names: Sequence[str]) -> dict[str, Dirichlet
 
 
 def _swept(parameter: Parameter, mixture: DirichletMixture, cache: Cache) -> tuple[np.ndarray, np.ndarray]:
-    """A parameter on the paper's grid that went by its mean: the derivatives by that mean weight its chain."""
+    """The lattice's values, and each component's marginal on it, for a discrete Dirichlet that went by its mean.
+
+    The circuit's derivatives by that mean are the likelihood of one draw, which weighs one sweep of its chain.
+    """
     pseudo_counts = tuple(mixture.pseudo_counts.tolist())
     found = sweep(parameter, pseudo_counts, cache)
     drawn = mixture.weights @ mixture.counts
@@ -228,7 +230,7 @@ def _swept(parameter: Parameter, mixture: DirichletMixture, cache: Cache) -> tup
 
 
 def _on_lattice(label: str, resolution: int | None, values: np.ndarray, probabilities: np.ndarray) -> OnGrid:
-    """The paper's grid runs up to 1, although the other components rule out its last steps."""
+    """The lattice of a `resolution` runs up to 1, although the other components rule out its last steps."""
     assert resolution is not None
     steps = np.rint(values * resolution).astype(np.intp) - 1
     return OnGrid(

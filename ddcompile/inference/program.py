@@ -29,8 +29,9 @@ LEAST_POSITIVE = 1e-300  # stands for a probability that is positive, but too sm
 
 
 class QueryProgram:
-    """As `Compiled.program` gives it, it reports only the weight of the evidence. `reporting` adds other outputs.
+    """A factor graph, the evidence on it, and a solver for some of its outputs.
 
+    As `Compiled.program` gives it, its one output is the weight of the evidence, and `reporting` plans for others.
     Weights leave out the scale of the evidence's likelihoods.
     """
 
@@ -59,7 +60,7 @@ class QueryProgram:
         return self._solver or self.reporting().solver
 
     def request(self, indicators: Iterable[int] = (), **outputs: Any) -> Request:
-        """With these fields, for this pattern of evidence: observed variables cut loops, and barren ones go.
+        """A request for these outputs that suits this evidence: observed variables cut loops, and barren ones go.
 
         In a partial circuit it is for these very states, which are then propagated.
         """
@@ -139,12 +140,12 @@ class QueryProgram:
     def log_weight(self) -> float:
         return self._run(UPWARD)[0]
 
-    def flat_marginals(self, sure: bool = False) -> np.ndarray:
-        """The posterior of each reported entry, end to end. If `sure`, only an impossible entry is zero."""
+    def flat_marginals(self, keep_support: bool = False) -> np.ndarray:
+        """The posterior of each reported entry, end to end. With `keep_support`, no entry underflows to 0."""
         marginals = self._run(DOWNWARD)[1]
-        if sure:
+        if keep_support:
             states = self.states
-            keep_possible(self.solver.runner(states), states, self.weights(), marginals[:, None])
+            _restore_support(self.solver.runner(states), states, self.weights(), marginals[:, None])
         return marginals
 
     def marginals(self) -> list[np.ndarray]:
@@ -172,7 +173,11 @@ class QueryProgram:
 
 
 def clamped(
-    solver: Solver, states: np.ndarray, weights: np.ndarray, scopes: Sequence[Scope], sure: bool = False
+    solver: Solver,
+    states: np.ndarray,
+    weights: np.ndarray,
+    scopes: Sequence[Scope],
+    keep_support: bool = False,
 ) -> Iterator[tuple[int, slice, np.ndarray, np.ndarray]]:
     """Run a row for each joint state of each scope, in blocks that fill the lanes.
 
@@ -187,7 +192,8 @@ def clamped(
         block = states.repeat(stop - start, axis=1)
         runs, contradicted = [], []
         for number in range(bisect.bisect(firsts, start) - 1, bisect.bisect_left(firsts, stop)):
-            low, high = max(firsts[number], start), min(firsts[number + 1], stop)
+            low = max(firsts[number], start)
+            high = min(firsts[number + 1], stop)
             joint = slice(low - firsts[number], high - firsts[number])
             columns = slice(low - start, high - start)
             fixed = np.unravel_index(np.arange(joint.start, joint.stop), (1, *graph.shape(scopes[number])))
@@ -197,25 +203,28 @@ def clamped(
                 if states[place, 0] >= 0:
                     contradicted.append(columns.start + np.flatnonzero(line != states[place, 0]))
             runs.append((number, joint, columns))
-        # Marginals that are read once are worth instantiating the plan for, but the sure ones need one program twice.
-        runner = solver.general if sure or len(scopes) > 1 else solver
+        # Marginals that are read once are worth instantiating the plan for, but keeping the support runs it twice.
+        runner = solver.general if keep_support or len(scopes) > 1 else solver
         log_weights, marginals, _ = runner.rows(block, weights, DOWNWARD)
         for some in contradicted:
             log_weights[some] = -math.inf
         impossible = (log_weights == -math.inf).nonzero()[0]
-        if sure:
+        if keep_support:
             marginals[:, impossible] = 0
-            keep_possible(solver.general, block, weights, marginals)
+            _restore_support(solver.general, block, weights, marginals)
         if len(impossible):
             marginals[:, impossible] = 0
         for number, joint, columns in runs:
             yield number, joint, log_weights[columns], marginals[:, columns]
 
 
-def keep_possible(
+def _restore_support(
     runner: Runner | SlicedRunner, states: np.ndarray, weights: np.ndarray, marginals: np.ndarray
 ) -> None:
-    """Give a speck to each marginal (axes: entry, row) that underflowed. Maxima of logarithms cannot underflow."""
+    """Raise each marginal (axes: entry, row) that underflowed to LEAST_POSITIVE.
+
+    An entry is possible if its max-marginal is, and that cannot underflow in logarithms.
+    """
     written = runner.program.reads[:, 2] - 1 if isinstance(runner, Runner) else np.arange(len(marginals))
     plain = isinstance(runner, Runner) and not runner.tasks(DOWNWARD, weights)[0]
     if not plain and not marginals[written].all():

@@ -1,4 +1,4 @@
-"""Edge deletion: a factor graph made narrow by giving some factors a clone of a variable, and then compensated.
+"""Relax and compensate (Choi and Darwiche's ED-BP): delete edges by giving some factors a clone of a variable.
 
 Each clone has two one-variable tables that are set for each evidence: a prior on the clone, and soft evidence on
 its original. At the fixed point each is the circuit's derivative by the other. With every loop cut, that is loopy
@@ -30,8 +30,8 @@ from ddcompile.model.network import Network
 from ddcompile.progress import progress
 
 MOST_WORK = 5e7  # multiply-adds in one upward pass, of which compensating takes dozens
-TOLERANCE = 1e-9
-ROUNDS = 1000
+TOLERANCE = 1e-9  # on the change in any message, whose largest entry is one
+MOST_ROUNDS = 1000
 AFFORDABLE = 2e10  # multiply-adds after which no more rounds start, once there have been FEWEST_ROUNDS
 FEWEST_ROUNDS = 100
 TINY = 1e-200  # a message that is not zero never underflows to it
@@ -72,7 +72,9 @@ def deletions(graph: FactorGraph, most: float) -> list[Deletion]:
         return round(whole - 0.75 * max(map(weight, scopes), default=0), 6)
 
     costs = {variable: growth(variable) for variable in range(len(logs))}
-    heap, numbers, found = [(queued, v) for v, queued in costs.items()], itertools.count(len(clusters)), []
+    heap = [(queued, v) for v, queued in costs.items()]
+    numbers = itertools.count(len(clusters))
+    found = []
     heapq.heapify(heap)
     while heap:
         queued, variable = heapq.heappop(heap)
@@ -110,7 +112,8 @@ class Relaxed:
     """
 
     def __init__(self, network: Network, memory: float | None) -> None:
-        self.network, self.memory = network, memory
+        self.network = network
+        self.memory = memory
         # The model's own tables are in memory already, whatever the budget.
         lowered = lower_uncoupled(network, max(budget(memory), budget()))
         if lowered is None:
@@ -136,7 +139,9 @@ class Relaxed:
         count = len(self.network.variables)
         factors = [factor._replace(child=NONE) for factor in whole.factors]
         graph = replace(whole.builder(), memory=memory, factors=factors, inputs={})
-        originals, clones, copies = [variable for variable, _ in deleted], [], Counter[int]()
+        originals = [variable for variable, _ in deleted]
+        clones = []
+        copies = Counter[int]()
         for variable, members in deleted:
             copies[variable] += 1
             clones.append(
@@ -154,7 +159,8 @@ class Relaxed:
         indicators = (*range(count), *(c for c, v in zip(clones, originals, strict=True) if v < count))
         request = Request(indicators, marginals=indicators[:count], inputs=tables, watched=tables)
         sizes = np.array(graph.shape(originals) * 2, int)
-        self.starts, self.owners = sizes.cumsum() - sizes, np.repeat(np.arange(len(sizes)), sizes)
+        self.starts = sizes.cumsum() - sizes
+        self.owners = np.repeat(np.arange(len(sizes)), sizes)
         return planned(graph.build(), request, search_effort=0.3)
 
     def _scaled(self, messages: np.ndarray) -> np.ndarray:
@@ -169,7 +175,7 @@ class Relaxed:
         runner, messages = solver.runner(states), np.ones(2 * half)
         step, swing = 1.0, np.zeros(2 * half)
         with progress("Compensating", None) as advance:
-            for rounds in range(1, int(np.clip(AFFORDABLE / runner.work, FEWEST_ROUNDS, ROUNDS)) + 1):
+            for rounds in range(1, int(np.clip(AFFORDABLE / runner.work, FEWEST_ROUNDS, MOST_ROUNDS)) + 1):
                 weights = solver.weights(likelihoods, messages[:, None])
                 log_weight, results, _ = runner.row(states, weights, DOWNWARD | DERIVATIVES)
                 if log_weight == -math.inf:

@@ -29,7 +29,11 @@ class UnlikeRows(Exception):
 
 
 class RowMixtures(NormalGroups):
-    """The last member of each joined group is its *carrier*, which stands for the CPTs of all, the `absorbed`."""
+    """The Gaussian components of each group, for every draw, state of the free parents and row.
+
+    A joined group becomes one factor, in place of the CPT of its last member, the *carrier*. That stands for the CPTs
+    of all the members, which are `absorbed`.
+    """
 
     def __init__(
         self, network: Network, draws: Draws | None, seen: Collection[str], complete: Collection[str]
@@ -55,7 +59,7 @@ class RowMixtures(NormalGroups):
 
     @contextlib.contextmanager
     def _settings(self, group: NormalGroup, rows: Rows) -> Iterator[mixtures.Settings]:
-        """A fault within is laid at its first row."""
+        """The configurations of a group. An invalid one becomes a DataError about its first row."""
         free, (draws, count) = self.free(group), self._shape(group)
         states = {name: rows.column(name) for name in group.discrete}
         shape = 1, *(self.network.variables[name].size for name in free)
@@ -90,7 +94,7 @@ class RowMixtures(NormalGroups):
 
 
 class RowGroups(RowMixtures):
-    """Those of a table's rows. `asked` has the group of each target that is a mixture."""
+    """The groups that a data set's missing cells leave. `asked` has the group of each target that is a mixture."""
 
     def __init__(
         self, network: Network, draws: Draws | None, rows: Rows, targets: Sequence[str], memory: float

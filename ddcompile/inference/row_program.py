@@ -120,7 +120,8 @@ class RowProgram:
         elif child in groups.absorbed:
             uncertain, free = False, ()
         else:
-            uncertain, free = bool(parameters_used(self.network, table)), self.tables.free(table)
+            uncertain = bool(parameters_used(self.network, table))
+            free = self.tables.free(table)
         return (*[lowered.draw] * uncertain, *lowered.scope((*free, child)))
 
     def _lowered(self, cache: Cache) -> tuple[Lowered, FactorGraph]:
@@ -230,9 +231,9 @@ def affordable_draws(
     memory: float,
     fewest: bool = False,
 ) -> int:
-    """At how many draws together the budget allows these questions, judged by the plan at one of them.
+    """How many draws fit the budget at once, judged by the plan for these questions at one of them.
 
-    An average needs the `fewest`, which are refused later if they do not fit.
+    With `fewest`, it is at least enough for an average, and those are refused later if they do not fit.
     """
     plan = RowProgram(network, draws[:1], rows, scopes, Cache(memory)).solver.plan
     by_memory = min(memory / 2, MOST_BYTES) / (BYTES_PER_ENTRY * plan.entries.sum())

@@ -20,9 +20,9 @@ from ddcompile.inference.program import QueryProgram
 Solution = tuple[float, Sequence[int]]  # ln of the weight, and each target's state
 
 MOST_WORK = 6e10  # multiply-adds in the whole search
-MOST_WAITING = 2_000_000
+MOST_WAITING = 2_000_000  # nodes in the queue, which take some hundred megabytes
 NODE_WORK = 10_000  # what Python spends on a node, in multiply-adds
-TIGHTENING_WORK = 200_000
+TIGHTENING_WORK = 200_000  # multiply-adds that a tighter bound may always cost
 
 
 def branch_and_bound(

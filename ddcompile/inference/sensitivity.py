@@ -72,9 +72,9 @@ def at_means(conditioned: Conditioned, test: Expression) -> bool:
 
 
 def curves(conditioned: Conditioned, test: Expression, uncertain: bool = False) -> SensitivityFunctions:
-    """For fixed rows, the means of free rows, and the fixed strengths and leaks of noisy-ORs.
+    """The sensitivity function of each fixed CPT entry, each mean of a free row, and a noisy-OR's fixed numbers.
 
-    Or, in a circuit at one point, just for the `uncertain` rows that have a Dirichlet of their own.
+    With `uncertain`, the circuit is at one point, and they are just for the rows that have a Dirichlet of their own.
     """
     compiled, evidence = conditioned.compiled, conditioned.evidence
     core = compiled.core

@@ -46,7 +46,7 @@ def _means(compiled: Compiled) -> Draws:
 
 
 def parameter_curves(conditioned: Conditioned, test: Expression) -> Iterator[SensitivityFunctions]:
-    """For the components that `curves` leaves out. A named one's curve is only its tangent."""
+    """Central differences, for the components that have no sensitivity function. A named one gets its tangent."""
     compiled, evidence = conditioned.compiled, conditioned.evidence
     parameters, covered = compiled.network.parameters, at_means(conditioned, test)
     named = [

@@ -149,7 +149,8 @@ def searching(
     """Maximise the sum of tables of logarithms, each with some variable and some finite entry."""
     if (needed := BYTES_PER_COST * sum(table.values.size for table in tables)) > memory:
         raise TooLargeError("the tables are too large to search", needed, memory)
-    costs, script = _Costs(tables), Path(__file__).with_name("toulbar2_process.py")
+    costs = _Costs(tables)
+    script = Path(__file__).with_name("toulbar2_process.py")
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     with tempfile.TemporaryFile() as problem, tempfile.TemporaryFile() as output:
         costs.write(problem, sizes, math.ceil(min(seconds + GRACE, 1e8)))

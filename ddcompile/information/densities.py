@@ -32,7 +32,8 @@ class InterpolatedRatio:
     def __init__(self, sampled: DensityRatio) -> None:
         hits, misses, logits, logs, joined = sampled
         alive = logs > -np.inf
-        self._knots, self._logs = logits[alive], logs[alive]
+        self._knots = logits[alive]
+        self._logs = logs[alive]
         densities = self._logs + [hits, misses] @ log_sigmoids(self._knots)
         self._faint = densities < densities.max() - NEGLIGIBLE
         self._inside = np.pad(joined[np.flatnonzero(alive)[:-1]] & (np.diff(np.flatnonzero(alive)) == 1), 1)

@@ -74,8 +74,9 @@ class JointDistribution:
 
 def aligned_log_weight(weight: LogWeight, aligned: AlignedGraph) -> tuple[float, list[Term]]:
     """The guest's log weight as a constant and tables over the host's variables."""
-    count, terms = len(aligned.alignment.places), list(map(aligned.term, weight.summed))
-    for factor in map(aligned.guest.factors.__getitem__, weight.plain):
+    count = len(aligned.alignment.places)
+    terms = list(map(aligned.term, weight.summed))
+    for factor in map(aligned.guest.factors.__getitem__, weight.intact):
         if factor.child >= count and factor.child in aligned.guest.inputs:
             continue  # It defines an auxiliary variable, which the aligned graph does too.
         if isinstance(factor, Sum):

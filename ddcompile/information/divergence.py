@@ -45,7 +45,7 @@ class _Comparison:
             )
             for side in (p, q)
         )
-        self.sliced = ours.sliced or theirs.sliced
+        self.for_one_evidence = ours.for_one_evidence or theirs.for_one_evidence
 
         graph = p.program.lowered.graph
         aligned = AlignedGraph(graph, q.lowered.graph, self.alignment)
@@ -57,11 +57,12 @@ class _Comparison:
         ]
         self.gap = ExpectedLog(TableMarginals.of(p.program, wanted, aligned.graph), gains, losses)
 
-    def demanded(self, p: JointDistribution, q: JointDistribution) -> list[Term]:
+    def findings_of_q(self, p: JointDistribution, q: JointDistribution) -> list[Term]:
         """q's findings over p's variables, but for the states that p observed too."""
         if q.evidence.empty:
             return []
-        variables, theirs = list(q.evidence.likelihoods), q.evidence.states[:, 0]
+        variables = list(q.evidence.likelihoods)
+        theirs = q.evidence.states[:, 0]
         if not (self.alike and p.evidence.states.tobytes() == theirs.tobytes()):
             ours = p.evidence.states.take(self.places)
             for variable, order in self.alignment.orders.items():
@@ -83,7 +84,7 @@ def _comparison(p: JointDistribution, q: JointDistribution) -> _Comparison:
 
     def make() -> _Comparison | None:
         made.append(_Comparison(p, q))
-        return None if made[0].sliced else made[0]
+        return None if made[0].for_one_evidence else made[0]
 
     kept = cache.get(key, make, lambda comparison: comparison.gap.size if comparison else 0)
     return kept or (made[0] if made else _Comparison(p, q))
@@ -93,7 +94,9 @@ def divergence(p: JointDistribution, q: JointDistribution) -> float:
     """In nats, over the models' variables with every parameter summed out."""
     try:
         comparison = _comparison(p, q)
-        gap = comparison.gap.under(p.program, p.findings(p.evidence.likelihoods), comparison.demanded(p, q))
+        gap = comparison.gap.under(
+            p.program, p.findings(p.evidence.likelihoods), comparison.findings_of_q(p, q)
+        )
         return max(difference(gap + q.log_total, p.log_total), 0.0) + 0.0
     except TooLargeError as error:
         raise as_declared(error, p.network).reworded(

@@ -60,7 +60,8 @@ class NetworkFamily:
     """P(x) = A(x) exp(natural_parameters . statistics(x) - log_partition). A zero's natural parameter is -inf."""
 
     def __init__(self, distribution: JointDistribution) -> None:
-        self.distribution, self.network = distribution, distribution.network
+        self.distribution = distribution
+        self.network = distribution.network
         if not distribution.uncompiled:
             raise ModelError(
                 "tied, constrained or transformed parameters couple this model's rows, so its variables' joint "
@@ -101,7 +102,9 @@ class NetworkFamily:
 
     def statistics(self, assignment: Mapping[str, Any]) -> np.ndarray:
         """The sufficient statistics of a state for every variable."""
-        variables, given, pieces = self.network.variables, assigned(self.network, assignment), []
+        variables = self.network.variables
+        given = assigned(self.network, assignment)
+        pieces = []
         states = {name: np.array(variables[name].index(state)) for name, state in given.items()}
         for scope in self._structure.tables:
             pieces.append(table := np.zeros([len(variables[name].states) for name in scope]))

@@ -37,7 +37,8 @@ class GaussianFamily:
     """A linear Gaussian network as `joint`, the multivariate Gaussian over its variables in their declared order."""
 
     def __init__(self, network: Network, system: System) -> None:
-        self.network, self.linear = network, is_linear(network)
+        self.network = network
+        self.linear = is_linear(network)
         self.joint = joint(system, np.arange(len(system)))
 
     @property

@@ -49,7 +49,7 @@ def described(p: Small) -> str:
 
 
 def density(p: Small) -> LogitDensity | None:
-    """p as a continuous distribution between 0 and 1, if it is one. The paper's grid is discrete, and ends at 1."""
+    """p as a continuous distribution between 0 and 1, if it is one. One with a resolution is discrete."""
     if reals.is_real(p):
         return None
     if isinstance(p, families.Dirichlet) and len(p.exponents) == 2:
@@ -155,7 +155,7 @@ def divergence(p: Small, q: Small) -> float:
 
 
 def _by_projection(p: Small, entropy: float, q: Family) -> float:
-    """The divergence splits at the M-projection onto q's family, whose base measure must be constant."""
+    """KL by the Pythagorean theorem at p's M-projection onto q's family, whose base measure must be constant."""
     nearest = m_projection(p, q._family())
     return max(nearest.entropy() - entropy, 0.0) + nearest.kl(q)
 

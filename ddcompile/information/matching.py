@@ -94,7 +94,9 @@ class AlignedGraph:
     """
 
     def __init__(self, host: FactorGraph, guest: FactorGraph, alignment: VariableAlignment) -> None:
-        self.host, self.guest, self.alignment = host, guest, alignment
+        self.host = host
+        self.guest = guest
+        self.alignment = alignment
         self.numbers = dict(enumerate(alignment.places))
         self._extended = host.builder()
         count = len(alignment.places)
@@ -152,7 +154,7 @@ class AlignedGraph:
         return Term(tuple(map(self._number, term.scope)), self.alignment.to_host(*term))
 
     def demands(self, relation: Sum) -> list[Term]:
-        """ln of a relation that defines one of the guest model's variables, unless the host has it too."""
+        """ln of a guest's `Sum` that defines a declared variable, as a table; or nothing if the host has it too."""
         moved = self._moved(relation) if self.alignment.orders.keys().isdisjoint(relation.scope) else None
         if moved and moved.child in self._known[self._key(moved)]:
             return []

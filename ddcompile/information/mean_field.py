@@ -82,7 +82,8 @@ class MeanField:
                 kinds[colours[variable], moved.values.shape].append(moved)
         batches = defaultdict(list)
         for (colour, _), alike in kinds.items():
-            scopes, logs = np.array([t.scope for t in alike]), np.stack([t.values for t in alike])
+            scopes = np.array([t.scope for t in alike])
+            logs = np.stack([t.values for t in alike])
             states = [
                 self.bounds[variables, None] + np.arange(n)
                 for variables, n in zip(scopes.T, logs.shape[1:], strict=True)

@@ -54,7 +54,7 @@ def expected_statistics(p: JointDistribution, structure: ProjectionFamily) -> Ex
     scopes = [lowered.graph.factors[number].scope for number in factors + summands]
     moved = [tuple(aligned.numbers[variable] for variable in scope) for scope in scopes]
     joints = TableMarginals.of(p.program, moved, aligned.graph)
-    flat = joints.read(p.program, sure=True)
+    flat = joints.read(p.program, keep_support=True)
     marginals = [
         structure.alignment.to_guest(scope, joints.layout.marginal(flat, there))
         for scope, there in zip(scopes, moved, strict=True)

@@ -52,7 +52,7 @@ class WholeParameter(NamedTuple):
         return self.conditioned.compiled.network.parameters[self.name].resolution
 
     def on_grid(self) -> np.ndarray:
-        """The joint of all components but the last, on the paper's grid."""
+        """The joint of all components but the last, on a resolution's lattice."""
         program = self.conditioned.program(Query(components=self._labels, modes=True))
         chain = program.lowered.strategy[self.name]
         assert isinstance(chain, SumChain)

@@ -41,15 +41,12 @@ def suited(network: Network, observed: Collection[str], family: type[families.Fa
     elif family in (families.Bernoulli, families.Categorical):
         kind, found = "unobserved variable", [variable.name for variable in unknown]
     else:
-        kind, found = (
-            "unobserved numeric variable",
-            numeric
-            or [
-                name
-                for name, each in network.parameters.items()
-                if len(each.components) <= 2 and (each.domain is not None) == family.discrete
-            ],
-        )
+        scalars = [
+            name
+            for name, each in network.parameters.items()
+            if len(each.components) <= 2 and (each.domain is not None) == family.discrete
+        ]
+        kind, found = "unobserved numeric variable", numeric or scalars
     if len(found) == 1:
         return found[0]
     there = f"{len(found):,}: {listing(found)}" if found else "none"

@@ -140,7 +140,8 @@ def with_graph(p: Network, graph: nx.Graph) -> Network:
         return Network(p.variables, {}, factors=tuple(Factor(scope, blank(scope)) for scope in scopes))
     conditionals: dict[str, Conditional] = {}
     for name in p.names:
-        parents, statement = tuple(graph.pred.get(name, ())), p.conditionals.get(name)
+        parents = tuple(graph.pred.get(name, ()))
+        statement = p.conditionals.get(name)
         if p.gaussian:
             conditionals[name] = LinearGaussian(name, parents, 0.0, (0.0,) * len(parents), 1.0)
         elif isinstance(statement, Definition) and set(statement.parents) == set(parents):

@@ -52,7 +52,9 @@ class StructuredMeanField:
         terms: Sequence[Term],
         directed: bool,
     ) -> None:
-        self.graph, self.directed, self.count = graph, directed, len(tables)
+        self.graph = graph
+        self.directed = directed
+        self.count = len(tables)
         self.factors = (*tables, *(number for number, _ in features))
         self.values = [values for _, values in features]
         scopes = [graph.factors[number].scope for number in self.factors]
@@ -106,11 +108,9 @@ class StructuredMeanField:
         """Without one table: ln of each of its entries' weight, and the expected scores given that entry."""
         (solver, inputs, reported), table = self.circuits[slot], self.layout.table(flat, slot)
         kept, table[...] = table.copy(), 1
-        weights, scores, q_entries = (
-            solver.weights({}, flat[inputs, None]),
-            self.scores[reported],
-            flat[reported],
-        )
+        weights = solver.weights({}, flat[inputs, None])
+        scores = self.scores[reported]
+        q_entries = flat[reported]
         table[...] = kept
         scores[:, 0] -= np.log(np.where(q_entries > 0, q_entries, 1))
         bases, expected = np.empty(table.size), np.empty((table.size, 2))
@@ -123,7 +123,8 @@ class StructuredMeanField:
     def _update(self, flat: np.ndarray, weights: list[float], slot: int) -> float:
         """Make one table or feature the best given the others, and return the largest change in its marginal."""
         bases, expected = self._given_entries(flat, slot)
-        table, alive = self.layout.table(flat, slot).reshape(-1), bases > -np.inf
+        table = self.layout.table(flat, slot).reshape(-1)
+        alive = bases > -np.inf
         before = _marginal(bases, table)
         if slot < self.count:
             width = self.graph.sizes[self.layout.scopes[slot][-1]] if self.directed else len(table)

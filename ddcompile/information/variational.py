@@ -109,7 +109,7 @@ def _beliefs(p: JointDistribution, compiled: bool) -> Iterator[list[np.ndarray]]
 
 
 def _forward(p: JointDistribution, random: np.random.Generator) -> list[int]:
-    """A draw that heeds the conditional tables alone, so that in a Bayesian network it is possible."""
+    """A forward sample of the CPTs. Any other variable takes a state at random, which the updates then mend."""
     lowered = p.lowered
     graph, core = lowered.graph, lowered.network
     states = random.integers(graph.sizes)

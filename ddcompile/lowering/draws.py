@@ -45,7 +45,7 @@ class Draws(Strategy):
 
     @staticmethod
     def at(point: Values) -> Draws:
-        """The reverse."""
+        """One draw, from its `point`."""
         return Draws(Draws(point)._indexed(np.newaxis))
 
     def _indexed(self, index: slice | np.ndarray | int | None) -> Values:

@@ -64,7 +64,7 @@ def condense(graph: GraphBuilder, term: Term, name: str) -> Term:
 
 
 def total(graph: GraphBuilder, terms: Sequence[Term], name: str) -> Term:
-    """The sum of the terms. On a common lattice each addition is one convolution."""
+    """The sum of the terms. On a common lattice each addition is one convolution, where that is cheaper."""
     spacing = _spacing(terms)
     result = terms[0]
     for term in terms[1:]:
@@ -151,8 +151,11 @@ class Terms:
         special: Callable[[Expression], Term | None] = lambda _: None,
         prepare: Callable[[Expression], Expression] = lambda expression: expression,
     ) -> None:
-        self.graph, self.network, self.numbers = graph, network, numbers
-        self.special, self.prepare = special, prepare
+        self.graph = graph
+        self.network = network
+        self.numbers = numbers
+        self.special = special
+        self.prepare = prepare
 
     def of(self, expression: Expression, name: str) -> Term:
         return self.lowered(self.prepare(expression), name)

@@ -9,7 +9,8 @@ import numpy as np
 
 from ddcompile.data.statespace import StateSpace
 from ddcompile.data.windows import windows_of
-from ddcompile.gaussian.mixtures import AGREEMENT, InvalidConfiguration, Settings
+from ddcompile.gaussian.mixtures import InvalidConfiguration, Settings
+from ddcompile.gaussian.system import AGREEMENT
 from ddcompile.lowering.draws import Draws
 from ddcompile.model.binding import overflow_message
 from ddcompile.model.cases import Cases
