@@ -1,4 +1,4 @@
-"""The language's named distributions: their moments, their draws, and their shares of a variable's numeric states.
+"""The language's named distributions: their moments, their draws, and their discretisation onto numeric states.
 
 Each is given by its two tails at a cut, P(X < cut) and P(X >= cut), both with full relative accuracy.
 The last axis of every array runs over cuts or states; the others come from the arguments. Their densities are
@@ -14,9 +14,8 @@ import numpy as np
 import scipy  # Its submodules load at their first use.
 
 TINY = 1e-300  # stands for a positive value that has underflowed
-FEW_TRIALS = (
-    1000  # over which the rounding of 1 - p leaves 13 digits; betaincc keeps all, in nine times the time
-)
+# Over this many trials the rounding of 1 - p leaves 13 digits. betaincc keeps all, in nine times the time.
+FEW_TRIALS = 1000
 
 Tails = tuple[np.ndarray, np.ndarray]
 Moments = tuple[np.ndarray, np.ndarray]  # the mean and the variance
@@ -88,6 +87,13 @@ def _draw_poisson(random: np.random.Generator, rate: np.ndarray) -> np.ndarray:
     return np.where(rate > 1e18, np.rint(rate), random.poisson(np.minimum(rate, 1e18)))
 
 
+def _draw_geometric(random: np.random.Generator, p: np.ndarray) -> np.ndarray:
+    """NumPy's draws stop at 2^63. Below `least`, the count scales as 1 / p."""
+    least = 1e-15
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.rint(random.geometric(np.maximum(p, least)) * np.maximum(least / p, 1)) - 1
+
+
 def _is_probability(p: np.ndarray) -> np.ndarray:
     return (p >= 0) & (p <= 1)
 
@@ -125,7 +131,7 @@ _LAWS = {
         _is_probability,
         _geometric,
         lambda p: ((1 - p) / p, (1 - p) / p**2),
-        lambda random, p: random.geometric(p) - 1,
+        _draw_geometric,
         whole=True,
     ),
     "negative_binomial": _Law(
@@ -141,7 +147,7 @@ _LAWS = {
         lambda mean, sd: sd >= 0,
         _normal,
         lambda mean, sd: (mean, sd**2),
-        lambda random, mean, sd: random.normal(mean, sd),
+        lambda random, mean, sd: random.normal(mean, np.abs(sd)),  # NumPy refuses -0.
         least=-np.inf,
     ),
     "half_normal": _Law(
@@ -244,6 +250,5 @@ def state_probabilities(name: str, arguments: Sequence[np.ndarray], values: np.n
     above = np.concatenate([above, np.zeros_like(columns[0])], axis=-1)
     # Subtracting within the smaller tail keeps the relative accuracy of tiny probabilities.
     probabilities = np.where(below <= 0.5, np.diff(below, prepend=0.0), -np.diff(above, prepend=1.0))
-    return np.where(valid(name, columns), np.maximum(probabilities, 0.0) + 0.0, np.nan)[
-        ..., np.argsort(order)
-    ]
+    probabilities = np.where(valid(name, columns), np.maximum(probabilities, 0.0) + 0.0, np.nan)
+    return probabilities[..., np.argsort(order)]

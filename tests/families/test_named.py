@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ddcompile.families.named import ARGUMENTS, state_probabilities
+from ddcompile.families.named import ARGUMENTS, draw, state_probabilities
 
 COUNTS = [
     ("binomial", (12, 0.3), stats.binom(12, 0.3)),
@@ -66,3 +66,15 @@ def test_arguments_broadcast_and_invalid_rows_are_nan():
     assert found.shape == (4, 3, 4)
     np.testing.assert_allclose(found[0, 0], [1 / 8, 3 / 8, 3 / 8, 1 / 8])
     assert np.isnan(found.reshape(12, 4)[1:]).all()
+
+
+@pytest.mark.parametrize("p", [0.2, 1e-30])
+def test_geometric_draws_have_their_mean(p):
+    draws = draw("geometric", [np.full(20_000, p)], np.random.default_rng(0))
+    assert draws.mean() == pytest.approx((1 - p) / p, rel=0.03)
+
+
+def test_draws_at_the_ends_of_the_arguments():
+    random = np.random.default_rng(0)
+    assert draw("geometric", [np.array([0.0, 1.0])], random).tolist() == [np.inf, 0]
+    assert draw("normal", [np.array([3.0]), np.array([-0.0])], random).tolist() == [3]
