@@ -18,8 +18,10 @@ from ddcompile.model.expressions import (
     Expression,
     Number,
     Operation,
+    components_of,
     uncompared_components,
     variables_of,
+    walk,
 )
 from ddcompile.model.intervals import global_bounds
 from ddcompile.model.linear import Linear, as_expression, as_fraction, linear, log_fraction, product, sort_key
@@ -56,6 +58,15 @@ class NormalForm:
             isinstance(expression, Operation)
             and expression.operator in COMPARISONS
             and self.varies(expression.operands[0])
+        )
+
+    def can_tie(self, function: Expression) -> bool:
+        """Whether it may equal a threshold with positive probability, through a discrete part or a flat piece."""
+        return any(
+            (isinstance(part, Operation) and part.operator in KINKS)
+            if self.varies(part)
+            else components_of(part) or variables_of(part)
+            for part in walk(function)
         )
 
     def of(self, expression: Expression) -> Expression:

@@ -34,7 +34,6 @@ from ddcompile.model.expressions import (
     components_of,
     minus,
     operation,
-    variables_of,
     walk,
 )
 from ddcompile.model.linear import Linear, as_expression, linear, product, summed
@@ -147,16 +146,10 @@ class GridLowering:
         return Term((level_set.variable,), np.append(passes, [np.nan] * level_set.partial))
 
     def _level(self, test: Operation) -> Level:
-        """A level_set can equal a threshold with some probability only if it has a discrete part."""
-        level_set, threshold = test.operands
+        """`<=` is `<` unless the two sides can tie, so that no state is left for the boundary alone."""
+        function, threshold = test.operands
         assert isinstance(threshold, Number)
-        discrete = (
-            not isinstance(part, Number)
-            and components_of(part) + variables_of(part)
-            and not self._normal.varies(part)
-            for part in walk(level_set)
-        )
-        return Level(Fraction(threshold.value), test.operator == "<=" and any(discrete))
+        return Level(Fraction(threshold.value), test.operator == "<=" and self._normal.can_tie(function))
 
     def _level_set(self, expression: Expression) -> LevelSet:
         if expression not in self.level_sets:
@@ -295,7 +288,7 @@ class GridLowering:
         axes = {
             expression: self.symbols.axes(level_set.both)
             for expression, level_set in self.level_sets.items()
-            if not (level_set.partial or self.symbols.discrete(level_set.both))
+            if not (level_set.partial or self._normal.can_tie(expression))
         }
         for group in connected(axes.items()):
             # A level_set of one stick ties it to the constants, which count as one more node.

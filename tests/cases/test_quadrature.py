@@ -201,6 +201,16 @@ def test_what_is_impossible_has_probability_zero(event, prior):
     assert prior_of(f"parameter a, b, c ~ beta({prior})").probability(event) == 0
 
 
+@pytest.mark.parametrize("kinks", [2, 6])
+def test_a_sum_of_hinges_is_zero_with_positive_probability(kinks):
+    prior = prior_of("parameter p, q ~ beta(1, 1)")
+    hinges = " + ".join(f"max(p - {0.4 + 0.1 * i:.1f}, 0)" for i in range(kinks))
+    assert prior.probability(f"{hinges} <= 0") == within_promise(0.4)
+    assert prior.probability(f"{hinges} > 0") == within_promise(0.6)
+    assert prior.probability(f"{hinges} < 0") == 0
+    assert prior.probability(f"{hinges} + max(q - 0.5, 0) <= 0") == within_promise(0.2)
+
+
 def test_components_add_to_one():
     posterior = prior_of("parameter t ~ dirichlet(1, 1, 1); parameter p ~ beta(1, 1)")
     assert posterior.probability("t[1] + t[2] + t[3] > 1") == 0
