@@ -53,11 +53,11 @@ class Envelope:
         excesses = {}
         for axis, place in self.axes.items() if sharing else ():
             logs, grid = np.moveaxis(table.logs, place, -1), grids[axis]
-            lift, spike, slope = _shape(logs, grid.spacings, grid.widths if axis in crossed else None)
+            lift, spike, slope = _concave_lifts(logs, grid.spacings, grid.widths if axis in crossed else None)
             if general:
                 # A peak far from the grid's centre is concave in the logit, but not in the position.
                 spacings = grid.scale * np.diff(np.sinh(grid.positions)) + 0 * grid.spacings
-                lift = np.maximum(lift, _shape(logs, spacings, None)[0])
+                lift = np.maximum(lift, _concave_lifts(logs, spacings)[0])
             self.lifts[axis] = np.moveaxis(np.minimum(np.maximum(lift, spike), MOST_LIFT), -1, place)
             if slope is not None:
                 self.slopes[axis] = np.moveaxis(slope, -1, place)
@@ -116,8 +116,8 @@ def mark_crowded(fractions: Sequence[Envelope]) -> None:
                 envelope.crowded = aligned(np.asarray(crossings > 1), plane, envelope.scope)
 
 
-def _shape(
-    logs: np.ndarray, spacings: np.ndarray, widths: np.ndarray | None
+def _concave_lifts(
+    logs: np.ndarray, spacings: np.ndarray, widths: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """The lift, the spike and the slope of each point (the last axis).
 
@@ -212,7 +212,8 @@ def cell_errors(
 
 def _table_inflation(log_marginal: np.ndarray, raised: np.ndarray) -> float:
     """By how many nats one table's envelope raises the total. Jensen's bound is useless for a lift of 1e20."""
-    plain = log_marginal - raised.ravel()
+    with np.errstate(over="ignore"):
+        plain = log_marginal - raised.ravel()
     peak = plain.max()
     return -float(peak + np.log(np.exp(plain - peak).sum())) if peak > -np.inf else np.inf
 

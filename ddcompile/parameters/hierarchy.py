@@ -15,18 +15,22 @@ from ddcompile.lowering.terms import Term, together
 from ddcompile.model import densities
 from ddcompile.model.expressions import Component, Expression, Number, components_of, evaluate
 from ddcompile.model.network import Network, reachable
-from ddcompile.model.priors import prior_arguments
+from ddcompile.model.priors import prior_arguments, ranges
 from ddcompile.model.rows import parameters_of
 from ddcompile.model.statements import FormulaRow, Named, Parameter
 from ddcompile.numerics import logarithm
+from ddcompile.parameters.concavity import Concavity, concavity
 from ddcompile.parameters.conjugacy import Conjugate, conjugate_prior
 from ddcompile.parameters.counts import log_moment
 from ddcompile.parameters.density_bounds import LogDensity
 from ddcompile.parameters.integrand import Integrand
 from ddcompile.parameters.likelihood import Likelihood, Use
-from ddcompile.parameters.measured import MeasuredRows, comparisons, unimodal
+from ddcompile.parameters.measured import MeasuredRows, comparisons
+from ddcompile.parameters.reals import Support
 from ddcompile.parameters.sticks import logit
 from ddcompile.parameters.strategy import Barren
+
+HEAVY_TAILED = ("lognormal", "student_t")  # the priors that are not log-concave in their value
 
 
 class Hierarchy:
@@ -44,6 +48,37 @@ class Hierarchy:
     def continuous(self) -> set[str]:
         """The components that are not discrete parameters."""
         return set(self.network.components) - {name for name, each in self.general.items() if each.domain}
+
+    @cached_property
+    def _signed(self) -> set[str]:
+        """The components that may be negative."""
+        return {name for name, (low, _) in ranges(self.network.parameters).items() if low < 0}
+
+    def _concavity(self, row: FormulaRow | Named, arguments: Sequence[Expression]) -> Concavity:
+        return concavity(row, arguments, self.continuous, self._signed)
+
+    @cached_property
+    def _not_concave(self) -> set[str]:
+        """The components in whose value some prior or row is not log-concave."""
+        factors = [self._concavity(rows.row, rows.arguments) for rows in self.rows]
+        found = set()
+        for name in self.needed & self.general.keys():
+            if isinstance(prior := self.general[name].prior, Named):
+                factors.append(self._concavity(prior, prior.arguments))
+                if prior.distribution in HEAVY_TAILED:
+                    found.add(name)
+        return found.union(*(each.components - each.in_value for each in factors))
+
+    def _add_density(
+        self, integrand: Integrand, log: LogDensity, shape: Concavity, rows: MeasuredRows | None = None
+    ) -> None:
+        """Two factors that are log-concave on different scales may have two modes, so one is bounded apart."""
+        onto_grids, apart = integrand.onto_grids, {}
+        for component in (shape.in_value - shape.in_logarithm) & self._not_concave:
+            name, _ = self.network.components[component]
+            for stick in onto_grids.trees[name].walk() if name in onto_grids.trees else ():
+                apart[stick.axis] = onto_grids.supports.get(name, Support())
+        integrand.add_density(log, shape.unimodal, rows, apart)
 
     def add_likelihood(self, likelihood: Likelihood) -> None:
         self.rows += (branch for rows in likelihood.rows for branch in rows.branches(self.continuous))
@@ -81,7 +116,7 @@ class Hierarchy:
 
     def _collapsible(self, name: str) -> bool:
         prior = conjugate_prior(self.general[name])
-        return prior is not None and unimodal(prior, prior.arguments, self.continuous)
+        return prior is not None and self._concavity(prior, prior.arguments).unimodal
 
     def comparisons(self) -> list[Expression]:
         """Those that will be lowered."""
@@ -111,12 +146,12 @@ class Hierarchy:
             if (rate := self._rate(rows)) and rate not in gridded and (exposure := rows.exposure()):
                 events, time = (integrand.counted(rows, part) for part in (exposure.events, exposure.time))
                 exposures[rate].append((events, time))
-                integrand.add_density(LogDensity.plain(exposure.log_constant), True, rows)
+                integrand.add_density(LogDensity.plain(exposure.log_constant), True, rows, {})
             else:
                 log = onto_grids.log_entry(
                     rows.row, rows.state, rows.measurement if isinstance(rows.row, Named) else None
                 )
-                integrand.add_density(log, unimodal(rows.row, rows.arguments, self.continuous), rows)
+                self._add_density(integrand, log, self._concavity(rows.row, rows.arguments), rows)
 
         found: dict[str, Strategy] = {}
         for name, parameter in self.general.items():
@@ -168,7 +203,7 @@ class Hierarchy:
                     (name, state), Term(term.scope, 1.0 * (term.values == term.values[state]))
                 )
                 weighed = onto_grids.log_entry(prior, state).under("weigh", chosen.expressions[0])
-                integrand.add_density(weighed, unimodal(prior, (entry,), self.continuous))
+                self._add_density(integrand, weighed, self._concavity(prior, (entry,)))
             return
         if fixed and prior.distribution == "uniform":  # Its stick's own beta says as much.
             return
@@ -189,7 +224,7 @@ class Hierarchy:
                 if support.bounded
                 else support.log_jacobian(logit(onto_grids.trees[name].axis)),
             )
-        integrand.add_density(log, fixed or unimodal(prior, prior.arguments, self.continuous))
+        self._add_density(integrand, log, self._concavity(prior, prior.arguments))
 
 
 def _within_ends(parameter: Parameter) -> list[Expression]:

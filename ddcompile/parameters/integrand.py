@@ -39,7 +39,7 @@ from ddcompile.parameters.grid_lowering import GridLowering
 from ddcompile.parameters.grids import AdaptiveGrid, Bulk, Grid, gauss_grid
 from ddcompile.parameters.measured import MeasuredRows
 from ddcompile.parameters.polynomials import Atom
-from ddcompile.parameters.reals import RealAxis
+from ddcompile.parameters.reals import RealAxis, Support
 from ddcompile.parameters.sticks import proportion
 from ddcompile.parameters.tabulation import Tabulation
 
@@ -138,8 +138,10 @@ class Integrand:
             total = by_group @ tabulation.cases if tabulation.whole_cases else math.inf
             self._raise_degrees(tabulation, {axis: float(total)})
 
-    def add_density(self, density: LogDensity, unimodal: bool, rows: MeasuredRows | None = None) -> None:
-        """Multiply by a density, or by its product over some rows."""
+    def add_density(
+        self, density: LogDensity, unimodal: bool, rows: MeasuredRows | None, apart: Mapping[int, Support]
+    ) -> None:
+        """Multiply by a density, or by its product over some rows. `apart` is as in a `DensityFactor`."""
         values, counts = (rows.values, rows.counts) if rows else ({}, np.ones(1))
         unimodal = unimodal or not self.symbols.axes(density.log)
         highest = None if unimodal else self._conditional(rows, density.highest)
@@ -154,7 +156,7 @@ class Integrand:
                 leaf = self.onto_grids.leaf(len(self.symbols.leaves), self.counted(rows, inner))
                 products.append(Product(outer, leaf.expressions[0], summed=True))
         for scope, alike in densities.by_scope(self.symbols, products).items():
-            self._densities.append(DensityFactor(scope, tuple(alike), values, counts, highest))
+            self._densities.append(DensityFactor(scope, tuple(alike), values, counts, highest, apart))
             self.make_adaptive(scope)
 
     def _conditional(self, rows: MeasuredRows | None, inner: Expression) -> Expression:

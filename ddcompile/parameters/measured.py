@@ -27,15 +27,13 @@ from ddcompile.model.expressions import (
     variables_of,
     walk,
 )
-from ddcompile.model.linear import degree, product
-from ddcompile.model.regressions import Integral
+from ddcompile.model.linear import product
 from ddcompile.model.rows import expressions_of, row_at
 from ddcompile.model.statements import FormulaRow, Named
 from ddcompile.parameters.budget import USE_NUTS
 
 MOST_BOUNDARIES = 256  # rows that each compare a measurement with a continuous parameter
 MOST_CHOICES = 4  # nested `if`s that are taken out of a row
-LOCATED = ("normal", "lognormal")  # their first argument is a location
 
 
 class MeasuredRows(NamedTuple):
@@ -161,47 +159,3 @@ def _chosen(expression: Expression, test: Expression, side: int) -> Expression:
     if expression.operator == "if" and expression.operands[0] == test:
         return _chosen(expression.operands[side], test, side)
     return replace(expression, operands=tuple(_chosen(part, test, side) for part in expression.operands))
-
-
-def unimodal(row: FormulaRow | Named, arguments: tuple[Expression, ...], continuous: Container[str]) -> bool:
-    """Whether any product of such rows has one peak along each of these components, as a linear model's has."""
-
-    def linear(expression: Expression) -> bool:
-        return all(
-            degree(expression, [name]) <= 1 for name in components_of(expression) if name in continuous
-        )
-
-    def scale(expression: Expression) -> bool:
-        match expression:
-            case _ if linear(expression):
-                return True
-            case Operation("exp", (power,)):
-                return linear(power)
-            case Operation("^" | "/" | "*", operands):
-                names = [
-                    name for operand in operands for name in components_of(operand) if name in continuous
-                ]
-                plain = expression.operator == "*" or not variables_of(expression)
-                return plain and len(set(names)) == len(names) and all(map(scale, operands))
-        return False
-
-    def chance(expression: Expression) -> bool:
-        sides = (expression, densities.complement(expression))
-        odds = (
-            side.operands[0] for side in sides if isinstance(side, Operation) and side.operator == "logistic"
-        )
-        return linear(next(odds, expression))
-
-    if isinstance(row, FormulaRow):
-        return all(map(chance, arguments))
-    if isinstance(row.distribution, Integral):  # It is normal in its intercepts.
-        intercepts = {place - 1 for place in row.distribution.stds}
-        return all(
-            linear(each) if place in intercepts else not degree(each, continuous)
-            for place, each in enumerate(arguments)
-        )
-    if row.distribution in ("binomial", "geometric"):
-        return chance(arguments[-1])
-    if row.distribution in LOCATED:
-        return linear(arguments[0]) and scale(arguments[1])
-    return row.distribution != "student_t" and all(map(scale, arguments))

@@ -166,6 +166,28 @@ def test_two_distant_narrow_modes():
     assert fit.log_evidence == pytest.approx(stats.cauchy.logpdf(1e3, 0, 0.02), abs=0.01)
 
 
+@pytest.mark.parametrize(("centre", "rate"), [(5, "(m - 5) ^ 2"), (0, "m ^ 2"), (0, "(1 / m) ^ -2")])
+def test_a_square_has_a_mode_at_each_root(centre, rate):
+    text = f"parameter m ~ normal(50, 100); variable Y in count; Y ~ poisson({rate})"
+    roots = centre + np.array([-100, 100])
+    low, high = stats.norm.pdf(roots, 50, 100)
+    found = given(text, {"Y": 10_000}).probability(f"m < {centre}")
+    assert found == pytest.approx(low / (low + high), rel=0.01)
+    mean = np.average(roots, weights=[low, high])
+    assert given(text, {"Y": 10_000}).marginal("m").mean == pytest.approx(mean, abs=0.9)
+
+
+def test_rows_that_disagree_about_a_spread_leave_two_modes():
+    text = "parameter m ~ lognormal(0, 5); input X in real; variable Y in real; Y | X ~ normal(0, m + X)"
+    fit = learnt(text, X=np.repeat([0, 1000], 100), Y=np.repeat([1, 4295.4], 100))
+    logs = np.linspace(-8, 12, 20_001)
+    m = np.exp(logs)
+    rows = stats.norm.logpdf(1, 0, m) + stats.norm.logpdf(4295.4, 0, m + 1000)
+    weights = special.softmax(100 * rows + stats.norm.logpdf(logs, 0, 5))
+    assert 0.3 < weights[m < 10].sum() < 0.7
+    assert fit.parameters()["m"].mean == pytest.approx(weights @ m, abs=8)
+
+
 def test_a_support_that_ends_at_a_parameter():
     fit = learnt("parameter a ~ exponential(0.1); variable Y in real; Y ~ uniform(0, a)", Y=[1, 4, 2.5])
     total, first = (
