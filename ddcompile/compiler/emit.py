@@ -157,9 +157,8 @@ def _index(
         step.out, step.size = homes[step.tensor, DERIVATIVE if down else NODE], homes[step.tensor, ENTRIES]
         step.left = homes[step.left_tensor, DERIVATIVE if down else NODE]
         step.left += _lay(left, scopes, variables, strides[0], left[LEFT] == NONE)
-        step.right = homes[step.right_tensor, NODE] + _lay(
-            right, scopes, variables, strides[1], right[LEFT] == NONE
-        )
+        step.right = homes[step.right_tensor, NODE]
+        step.right += _lay(right, scopes, variables, strides[1], right[LEFT] == NONE)
         step.maximise, step.kind = source[MAXIMISE], STRIDED if source[RELATION] == NONE else SHIFT
         kept = _add_axes(scopes, target[START], target[KEPT], variables, 0, number)
 
@@ -172,18 +171,14 @@ def _index(
                 if variables[EXTENT, variable] > 1 and variables[MARK, variable] != number:
                     if solved != relation[0] and variables[EXTENT, variable] > variables[EXTENT, solved]:
                         solved, variable = variable, solved
-                    running = (
-                        variable if variables[EXTENT, variable] > variables[EXTENT, running] else running
-                    )
+                    if variables[EXTENT, variable] > variables[EXTENT, running]:
+                        running = variable
             sign = 1 if solved == relation[0] else -1
             strides[2, relation[0]], strides[2, relation[1]], strides[2, relation[2]] = -sign, sign, sign
             variables[MARK, solved] = variables[MARK, running] = number
             shift, step.direction = sign * relation[3], strides[2, running]
-            step.extent, step.left_shift, step.right_shift = (
-                variables[EXTENT, solved],
-                strides[0, solved],
-                strides[1, solved],
-            )
+            step.extent = variables[EXTENT, solved]
+            step.left_shift, step.right_shift = strides[0, solved], strides[1, solved]
             for column in range(2):
                 strides[column, running] += step.direction * strides[column, solved]
         count = _add_axes(scopes, source[START], source[LENGTH], variables, kept, number)
@@ -253,7 +248,9 @@ def emit(
     tensors, scopes = plan.tensors, plan.scopes
     steps = np.zeros(3 * upward, STEP)
     count, total = _schedule(tensors, scopes, variables, homes, steps, plan.leaves, nodes[-1])
-    steps, strides, room = steps[:count], np.zeros((3, len(sizes) + 1), np.int64), 512 * count
+    steps = steps[:count]
+    strides = np.zeros((3, len(sizes) + 1), np.int64)
+    room = 512 * count  # a guess; `_index` says if it needs more
     while True:
         offsets = np.empty(room, np.int32)
         variables[MARK] = -1

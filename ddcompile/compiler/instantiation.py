@@ -17,7 +17,7 @@ PLANNING = 100_000, 500
 SEARCH_EFFORT = 0.15
 
 
-class Instance(NamedTuple):
+class Instantiation(NamedTuple):
     """`states` has each variable's state, or -1. `cost` includes emitting the program."""
 
     plan: Plan
@@ -29,18 +29,18 @@ def overhead(whole: Plan, rates: tuple[int, int] = EMITTING) -> int:
     return rates[0] + rates[1] * len(whole.steps)
 
 
-def in_same_order(whole: Plan, states: np.ndarray) -> Instance:
+def in_same_order(whole: Plan, states: np.ndarray) -> Instantiation:
     work = whole.step_work(np.where(states < 0, whole.shapes.sizes, 1)).sum()
-    return Instance(whole, states, overhead(whole) + float(work))
+    return Instantiation(whole, states, overhead(whole) + float(work))
 
 
-def cuts_loops(instance: Instance) -> bool:
+def cuts_loops(instance: Instantiation) -> bool:
     """Whether some observed variable is in more than its indicator and one table, so that another order may win."""
     shapes = instance.plan.shapes
     return bool(np.any(np.bincount(shapes.scopes, minlength=len(shapes.sizes))[instance.states >= 0] > 2))
 
 
-def in_new_order(instance: Instance, memory: float) -> Instance:
+def in_new_order(instance: Instantiation, memory: float) -> Instantiation:
     """The better of this instance and a plan in which the observed variables join nothing."""
     whole, states, shapes = instance.plan, instance.states, instance.plan.shapes
     unknown = states[shapes.scopes] < 0
@@ -56,4 +56,4 @@ def in_new_order(instance: Instance, memory: float) -> Instance:
     tensors[: whole.leaves, START] = len(found.scopes) + shapes.starts[:-1]
     tensors[: whole.leaves, KEPT] = tensors[: whole.leaves, LENGTH] = np.diff(shapes.starts)
     fresh = replace(found, shapes=shapes, tensors=tensors, scopes=np.append(found.scopes, shapes.scopes))
-    return Instance(fresh, states, overhead(whole) + found.work)
+    return Instantiation(fresh, states, overhead(whole) + found.work)

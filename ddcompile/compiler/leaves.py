@@ -1,4 +1,4 @@
-"""Laying a request's fixed tables out as nodes, and deciding how much care their numbers need."""
+"""Laying a request's fixed tables out as nodes, and deciding whether their products need scaling or logarithms."""
 
 from __future__ import annotations
 
@@ -30,10 +30,8 @@ def lay_out(
         bounds = nodes[first : first + len(tables) + 1]
         body, starts, sizes = linear[bounds[0] : bounds[-1]], bounds[:-1] - bounds[0], np.diff(bounds)
         np.concatenate([table.values for table in tables], axis=None, out=body)
-        highs, logarithmic = (
-            np.maximum.reduceat(body, starts),
-            np.array([table.logarithmic for table in tables]),
-        )
+        highs = np.maximum.reduceat(body, starts)
+        logarithmic = np.array([table.logarithmic for table in tables])
         scaled = logarithmic | (highs > 1) | ((highs > 0) & (highs < FLOOR))
         if scaled.any():
             plain = np.repeat(~logarithmic, sizes)

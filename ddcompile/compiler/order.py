@@ -75,11 +75,11 @@ def greedy_order(
     each were the clique of an eliminated variable. The last column of `scores` is a sentinel.
     """
     variables, factors = graph.shape[1], len(starts) - 1
-    clique, common, stale = lists[0], lists[1], lists[2]
+    clique, common, stale, is_stale = lists[0], lists[1], lists[2], lists[3]
     used, width, effort, entries = 0, 0, 0, 0.0
     waiting = variables
     for variable in range(variables):
-        stale[variable], lists[3, variable] = variable, 1
+        stale[variable], is_stale[variable] = variable, 1
     for turn in range(-factors, variables):
         gone = -1
         if turn < 0:
@@ -89,13 +89,12 @@ def greedy_order(
         else:
             for member in range(waiting):
                 variable = stale[member]
-                lists[3, variable] = 0
+                is_stale[variable] = 0
                 if graph[PLACE, variable] < 0:
-                    fill, log_clique = (
-                        scores[FILL, variable],
-                        scores[LOG_CLIQUE, variable] + scores[LOG_SIZE, variable],
-                    )
+                    fill = scores[FILL, variable]
+                    log_clique = scores[LOG_CLIQUE, variable] + scores[LOG_SIZE, variable]
                     key = fill_share * math.log(1 + abs(fill)) + (1 - fill_share) * log_clique
+                    # A simplicial variable goes first. No key may reach the next phase's BIAS.
                     key = min(key if fill > 0.5 else 0.01 * log_clique - 20, 400.0) + scores[BIAS, variable]
                     _rank(scores, winners, variable, key)
             effort += 4 * waiting + 4
@@ -124,8 +123,8 @@ def greedy_order(
                     if edges[_slot(edges, third, second)]:
                         shared += scores[WEIGHT, third]
                         scores[FILL, third] -= scores[WEIGHT, first] * scores[WEIGHT, second]
-                        if not lists[3, third]:
-                            stale[waiting], lists[3, third] = third, 1
+                        if not is_stale[third]:
+                            stale[waiting], is_stale[third] = third, 1
                             waiting += 1
                 edges[slot] = (min(first, second) << 32) + max(first, second)
                 for _ in range(2):
@@ -147,7 +146,7 @@ def greedy_order(
                 scores[FILL, variable] -= scores[WEIGHT, gone] * outside
                 scores[LOG_CLIQUE, variable] -= scores[LOG_SIZE, gone]
                 graph[DEGREE, variable] -= 1
-                if not lists[3, variable]:
-                    stale[waiting], lists[3, variable] = variable, 1
+                if not is_stale[variable]:
+                    stale[waiting], is_stale[variable] = variable, 1
                     waiting += 1
     return entries, width, effort

@@ -131,10 +131,9 @@ class Plan:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The elimination order."""
-        return tuple(dict.fromkeys(self.shapes.names[variable] for variable in self.order[::-1].tolist()))[
-            ::-1
-        ]
+        """The elimination order. A variable with several copies goes with the last."""
+        backward = dict.fromkeys(self.shapes.names[variable] for variable in self.order[::-1].tolist())
+        return tuple(reversed(backward))
 
     @cached_property
     def widest(self) -> list[str]:

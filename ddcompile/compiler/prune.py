@@ -170,9 +170,8 @@ def prune(
     homes = np.zeros(steps["tensor"].max() + 1, np.int64)
     homes[: len(nodes)], homes[steps["tensor"][:upward]] = nodes, steps["out"][:upward]
     step_homes = homes[steps["tensor"]]
-    for out, home, size in np.stack([steps["out"], step_homes, steps["size"]], axis=1)[
-        steps["out"] != step_homes
-    ].tolist():
+    apart = steps["out"] != step_homes
+    for out, home, size in np.stack([steps["out"], step_homes, steps["size"]], axis=1)[apart].tolist():
         live[out : out + size] = live[home : home + size]
     rank = same
     np.cumsum(live, dtype=np.int32, out=rank[1:])
@@ -189,12 +188,10 @@ def prune(
     steps["size"] = rank[steps["out"] + steps["size"]] - rank[steps["out"]]
     for name in ("out", "left", "right"):
         steps[name] = rank[steps[name]]
-    steps["kind"], steps["chunk_count"], steps["sliding"], steps["work"] = (
-        LISTED,
-        1,
-        0,
-        np.diff(bounds)[origins],
-    )
+    steps["kind"] = LISTED
+    steps["chunk_count"] = 1
+    steps["sliding"] = 0
+    steps["work"] = np.diff(bounds)[origins]
     ends = np.cumsum((3 - down) * steps["size"] + 1 + 2 * steps["work"])
     steps["blocks"], steps["terms"] = np.append(0, ends[:-1]), ends - 2 * steps["work"]
     steps["rows"] = steps["terms"] - 2 * steps["size"]
@@ -205,6 +202,5 @@ def prune(
     reads = program.reads[kept]
     inputs["node"], reads[:, :2] = rank[inputs["node"]], rank[reads[:, :2]]
     groups = np.append(0, kept.cumsum())[program.groups]
-    return Program(steps, offsets, inputs, reads, groups, upward, int(rank[-1])), live[
-        : len(constants)
-    ].copy()
+    listed = Program(steps, offsets, inputs, reads, groups, upward, int(rank[-1]))
+    return listed, live[: len(constants)].copy()

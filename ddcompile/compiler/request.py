@@ -108,9 +108,8 @@ def select(graph: FactorGraph, request: Request) -> Selection:
     leaves += [(len(sizes) + copy,) for copy in range(len(copies))] + scopes[count:] + [()]
     places = dict(zip(request.inputs, itertools.count(len(slots))))
     places.update(zip(tables, itertools.count(len(inputs))))
-    reported = [slots[variable] for variable in request.marginals] + [
-        places[number] for number in request.watched
-    ]
+    reported = [slots[variable] for variable in request.marginals]
+    reported += [places[number] for number in request.watched]
     reported += range(len(inputs) + len(tables), len(inputs) + len(tables) + len(extra))
 
     ends = np.fromiter(itertools.accumulate(map(len, leaves), initial=0), np.int64)
@@ -119,10 +118,8 @@ def select(graph: FactorGraph, request: Request) -> Selection:
     present[members] = True
     members = present.cumsum()[members] - 1
     originals = np.concatenate([np.arange(len(sizes)), np.array(copies, np.int64)])[present]
-    kept_sizes, names = (
-        graph.size_array[originals],
-        [graph.names[variable] for variable in originals.tolist()],
-    )
+    kept_sizes = graph.size_array[originals]
+    names = [graph.names[variable] for variable in originals.tolist()]
     related = np.arange(len(leaves) - 1 - len(relations), len(leaves) - 1)
     lines = np.zeros((len(relations), 4), np.int64)
     lines[:, :3] = members[ends[related, None] + np.arange(3)]

@@ -87,7 +87,7 @@ class SlicedRunner:
     ) -> Outcome:
         count, random = evidence_states.shape[1], np.random.default_rng(key)
         maximum = bool(task & MAXIMISE or self.plan.shapes.maximised.any())
-        total = _Total(count, self.outputs if task & DOWNWARD else 0, maximum, bool(task & LOG_RESULTS))
+        total = _SliceTotals(count, self.outputs if task & DOWNWARD else 0, maximum, bool(task & LOG_RESULTS))
         picks = np.full((self.traced if task & TRACE else 0, count), -1, np.int32)
         best = np.full(count, -math.inf)
         for states, rows in _shown(self._slices(evidence_states), count, advance):
@@ -131,7 +131,7 @@ class SlicedRunner:
         return found
 
 
-class _Total:
+class _SliceTotals:
     """The slices so far, for each row. Its sums are relative to the heaviest, so that none overflows."""
 
     def __init__(self, count: int, outputs: int, maximum: bool, logarithms: bool) -> None:

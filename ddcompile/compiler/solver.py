@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,7 @@ from ddcompile.engine.program import DOWNWARD, INPUT, LOG_RESULTS, LOGARITHMS, N
 from ddcompile.engine.runner import NO_WEIGHTS, Outcome, Runner
 from ddcompile.engine.workspaces import Leaves
 from ddcompile.errors import TooLargeError
+from ddcompile.progress import Advance
 
 # Rough costs, in upward multiply-adds of a single row.
 STEP_COST = 8  # of running a step at all
@@ -62,14 +63,11 @@ class Solver:
         self.reported = np.stack([np.array(selection.reported, np.int64), 1 + self.bounds[:-1]], axis=1)
         count = len(selection.inputs)
         self.inputs = np.zeros(count, INPUT)
-        self.inputs["tensor"], self.inputs["node"], self.inputs["size"] = (
-            range(count),
-            self.nodes[:count],
-            entries[:count],
-        )
-        self.inputs["evidence"], self.inputs["weight"] = (
-            np.array(selection.inputs, np.int64).reshape(count, 2).T
-        )
+        self.inputs["tensor"] = range(count)
+        self.inputs["node"] = self.nodes[:count]
+        self.inputs["size"] = entries[:count]
+        sources = np.array(selection.inputs, np.int64).reshape(count, 2)
+        self.inputs["evidence"], self.inputs["weight"] = sources.T
 
     @cached_property
     def leaves(self) -> Leaves:
@@ -80,7 +78,7 @@ class Solver:
             leaves.tasks = (0, LOGARITHMS)
         return leaves
 
-    def strided(self, instance: instantiation.Instance | None = None) -> Runner:
+    def strided(self, instance: instantiation.Instantiation | None = None) -> Runner:
         tree, states, _ = instance or (self.plan, None, 0)
         program = emit(tree, self.nodes, self.inputs, self.reported, states)
         return Runner(program, self.leaves, int(self.bounds[-1]), self._traced, self.graph.memory)
@@ -96,7 +94,7 @@ class Solver:
             return self.whole
 
         def instantiate(states: np.ndarray) -> Runner:
-            return self.strided(instantiation.Instance(self.plan, states, 0))
+            return self.strided(instantiation.Instantiation(self.plan, states, 0))
 
         return SlicedRunner(
             self.plan, self._slots, instantiate, int(self.bounds[-1]), self._traced, self.graph.memory
@@ -168,7 +166,7 @@ class Solver:
         fixed = self.request.indexing == "listed" or self.plan.cutset
         return not fixed and (self.plan.work > BIG or (self.plan.work > least and self.multiply_adds > least))
 
-    def _instance(self, evidence_states: np.ndarray, gain: float) -> instantiation.Instance | None:
+    def _instance(self, evidence_states: np.ndarray, gain: float) -> instantiation.Instantiation | None:
         """The instance for one row's evidence, if it beats a whole program that runs `gain` times faster."""
         work, planning = self.plan.work, instantiation.overhead(self.plan, instantiation.PLANNING)
         instance = instantiation.in_same_order(self.plan, self.states(evidence_states))
@@ -237,7 +235,7 @@ class Solver:
         weights: np.ndarray = NO_WEIGHTS,
         task: int = UPWARD,
         key: int = 0,
-        advance: Callable[[float], None] | None = None,
+        advance: Advance | None = None,
         device: str = "cpu",
     ) -> Outcome:
         """Many rows: in the lanes of the whole program, or one instantiated row per thread, whichever is cheaper."""

@@ -37,7 +37,7 @@ from ddcompile.engine.loop_layout import (
     STRIDE,
     TALLY,
     WEIGHTS,
-    Loop,
+    LoopProgram,
     cell,
     lane_count,
     times,
@@ -156,7 +156,7 @@ def _collect(
 
 @inlined
 def _forward(
-    loop: Loop,
+    loop: LoopProgram,
     values: np.ndarray,
     cells: np.ndarray,
     store: np.ndarray,
@@ -210,7 +210,7 @@ def _forward(
 
 @inlined
 def _restore(
-    loop: Loop,
+    loop: LoopProgram,
     values: np.ndarray,
     store: np.ndarray,
     weights: np.ndarray,
@@ -233,7 +233,7 @@ def _restore(
 
 
 @inlined
-def _down(loop: Loop, values: np.ndarray, step: int, task: int) -> None:
+def _down(loop: LoopProgram, values: np.ndarray, step: int, task: int) -> None:
     """One downward pass, from the backward message to the one before. Posterior masses are added to the sums."""
     order, size, reads = loop.order, len(loop.order), loop.reads
     future = loop.future
@@ -300,7 +300,7 @@ def _tally(
 
 @kernel
 def run_loop(
-    loop: Loop,
+    loop: LoopProgram,
     values: np.ndarray,
     cells: np.ndarray,
     store: np.ndarray,

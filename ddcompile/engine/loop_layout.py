@@ -13,8 +13,8 @@ from ddcompile.engine.jit import inlined
 from ddcompile.engine.lanes import WIDTH, Number
 from ddcompile.engine.program import LOGARITHMS
 
-# Columns of `Loop.leaves`. At a step, entry i of a leaf is `weights[BASE + STRIDE * index + i]`, where the index is in
-# that LINE of `indices`. A leaf whose counts are wanted gathers them in the nodes from TALLY on.
+# Columns of `LoopProgram.leaves`. At a step, entry i of a leaf is `weights[BASE + STRIDE * index + i]`, where the
+# index is in that LINE of `indices`. A leaf whose counts are wanted gathers them in the nodes from TALLY on.
 # AGAIN marks those that the way back reads.
 NODE, SIZE, BASE, STRIDE, LINE, TALLY, AGAIN = range(7)
 CONSTANT, BY_POSITION = -1, -2  # lines for an index that is zero, or the step's own position
@@ -29,12 +29,12 @@ ENTERING, LEAVING, FUTURE, PAST = range(4)
 POSITION, FIRST, RUN = range(3)
 PLACES = RUN + 3
 
-# Nodes from `Loop.scratch` on. ENTRY is the one of the message that a trace has reached. Two messages follow them,
-# forward and backward, and then the sums that `reads` makes or, in a trace, the chosen node of each tensor.
+# Nodes from `LoopProgram.scratch` on. ENTRY is the one of the message that a trace has reached. Two messages
+# follow them, forward and backward, and then the sums that `reads` makes or, in a trace, each tensor's chosen node.
 LENGTHS, WEIGHTS, ENTRY, HEAD = range(4)
 
 
-class Loop(NamedTuple):
+class LoopProgram(NamedTuple):
     """`steps` has the `upward` pass, then up to `again` those of its steps that the way back reads, then the rest.
 
     Entry i of the outgoing message is the node `root + order[i]`. The incoming one is `inlet_size` nodes from `inlet`.

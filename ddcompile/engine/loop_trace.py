@@ -9,14 +9,24 @@ import numpy as np
 from ddcompile.engine.gathering import least
 from ddcompile.engine.jit import inlined, part
 from ddcompile.engine.lanes import Number, get, if_less, log, put
-from ddcompile.engine.loop_layout import ENTRY, LENGTH, LENGTHS, ROW, RUN, Loop, cell, lane_count, times
+from ddcompile.engine.loop_layout import (
+    ENTRY,
+    LENGTH,
+    LENGTHS,
+    ROW,
+    RUN,
+    LoopProgram,
+    cell,
+    lane_count,
+    times,
+)
 from ddcompile.engine.passes import follow, uniform
 from ddcompile.engine.program import LOGARITHMS, ONE, RANDOM, SHIFT, ZERO
 from ddcompile.engine.steps import Step, at, row_terms, tile_origin
 
 
 @part
-def _last_pick(loop: Loop, values: np.ndarray, draw: float, task: int) -> int:
+def _last_pick(loop: LoopProgram, values: np.ndarray, draw: float, task: int) -> int:
     """For one lane: the best or a random entry of the root, given the backward message. None, -1, if all are zero."""
     best, picked = -math.inf, -1
     for entry in range(len(loop.order)):
@@ -82,7 +92,7 @@ def _follow_best(steps: np.ndarray, offsets: np.ndarray, values: np.ndarray, cho
 
 @inlined
 def trace_step(
-    loop: Loop,
+    loop: LoopProgram,
     values: np.ndarray,
     cells: np.ndarray,
     chosen: np.ndarray,

@@ -211,11 +211,8 @@ class Runner:
 
     def lanes(self, rows: int) -> int:
         """How many rows go through the circuit together."""
-        return (
-            WIDTH
-            if rows >= WIDTH and self.program.nodes * WIDTH * 8 <= min(MOST_LANE_BYTES, self.memory)
-            else 1
-        )
+        fits = self.program.nodes * WIDTH * 8 <= min(MOST_LANE_BYTES, self.memory)
+        return WIDTH if rows >= WIDTH and fits else 1
 
     def _sweep(
         self,
@@ -275,29 +272,9 @@ def check_device(device: str) -> None:
 @functools.cache
 def _unchecked_run() -> Callable[..., None]:
     """The kernel for one row, without Numba's dispatch on types, which takes longer than a small circuit."""
-    program = Program(
-        np.zeros(0, STEP),
-        np.zeros(0, INT32),
-        np.zeros(0, INPUT),
-        np.zeros((0, 3), np.int64),
-        np.zeros(0, np.int64),
-        0,
-        0,
-    )
-    arguments = (
-        program,
-        np.zeros(0),
-        np.zeros(0, np.int64),
-        NO_PICKS,
-        NO_WEIGHTS,
-        NO_WEIGHTS,
-        NO_PICKS,
-        0,
-        0,
-        0,
-        0,
-        0,
-    )
+    wholes, reads = np.zeros(0, np.int64), np.zeros((0, 3), np.int64)
+    program = Program(np.zeros(0, STEP), np.zeros(0, INT32), np.zeros(0, INPUT), reads, wholes, 0, 0)
+    arguments = program, np.zeros(0), wholes, NO_PICKS, NO_WEIGHTS, NO_WEIGHTS, NO_PICKS, 0, 0, 0, 0, 0
     return run.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
 
 

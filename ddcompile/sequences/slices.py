@@ -20,7 +20,7 @@ from ddcompile.compiler.request import Request
 from ddcompile.compiler.solver import Solver
 from ddcompile.compiler.tree import KEPT
 from ddcompile.engine.lanes import WIDTH
-from ddcompile.engine.loop_layout import AGAIN, BY_POSITION, CONSTANT, HEAD, Loop
+from ddcompile.engine.loop_layout import AGAIN, BY_POSITION, CONSTANT, HEAD, LoopProgram
 from ddcompile.engine.program import LOGARITHMS, NOTES, STRIDED
 from ddcompile.lowering.graph import Lowering
 from ddcompile.model.loop import OUTSIDE, Lagged
@@ -40,12 +40,8 @@ class Pattern(NamedTuple):
     question: str = MARGINALS
     targets: tuple[str, ...] = ()  # whose marginals or states are wanted
     soft: frozenset[str] = frozenset()  # given as likelihoods at some step
-    carried: frozenset[str] = (
-        frozenset()
-    )  # outside the loop, and in every message whether or not it is needed
-    covered: frozenset[str] = (
-        frozenset()
-    )  # kept although nothing here depends on them, since later evidence may
+    carried: frozenset[str] = frozenset()  # outside the loop, and in every message even if not needed
+    covered: frozenset[str] = frozenset()  # kept even if barren, since later evidence may depend on them
     counted: bool = False  # whether a SAMPLE also says which entry of each CPT it used
 
 
@@ -329,7 +325,7 @@ class Slice:
         return joint.ravel()
 
     @cached_property
-    def loop(self) -> Loop:
+    def loop(self) -> LoopProgram:
         solver = self.solver
         program = solver.strided().program
         root = program.steps[program.upward - 1]
@@ -378,7 +374,7 @@ class Slice:
         again = upward[np.isin(upward["tensor"], needed)]
         leaves[:, AGAIN] = np.isin(np.arange(len(leaves)), [*needed, *self._watched])
         traced = [(number, solver.nodes[number]) for number in (len(self.leaves), *self.traced)]
-        return Loop(
+        return LoopProgram(
             steps=np.concatenate([upward, again, downward]),
             offsets=program.offsets,
             leaves=leaves,

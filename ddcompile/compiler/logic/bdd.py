@@ -26,7 +26,7 @@ from oxidd.bdd import BDDFunction, BDDManager
 from oxidd.util import DDMemoryError
 
 from ddcompile.compiler.factors import Scope
-from ddcompile.compiler.logic.formula import Diagram, Formula, Terms, Weights
+from ddcompile.compiler.logic.formula import CircuitBuilder, Diagram, NodeTable, WeightedFormula
 from ddcompile.compiler.logic.gates import Gate
 from ddcompile.compiler.logic.levels import Orders
 from ddcompile.engine.program import ONE, ZERO
@@ -40,9 +40,8 @@ LIMITS = (2**18, 2**21, 2**23)
 HEAD_START = 50_000  # of each order on the next, so that a small diagram needs only one
 HANDICAPS = (1, 1, 3)  # how many times each order's nodes count in the race; the last seldom wins
 CALL_NODES = 5  # what Python spends on calling an operation
-NODES_PER_CACHED = (
-    3  # with a smaller cache of operations they repeat their work, and a larger takes long to clear
-)
+# With a smaller cache of operations they repeat their work, and a larger one takes long to clear.
+NODES_PER_CACHED = 3
 
 BYTES_PER_NODE = 40
 BYTES_PER_KEPT_NODE = 250  # at the peak of listing it
@@ -53,7 +52,7 @@ SPARE_BYTES = 2**28  # of address space, for the heaps of a manager's threads
 _STARTING = threading.Lock()
 
 
-def build(formula: Formula, effort: float, memory: float) -> Diagram | None:
+def build(formula: WeightedFormula, effort: float, memory: float) -> Diagram | None:
     """The diagram of the first order to finish, or None after `effort` nodes in all or at the end of the memory."""
     joint = (
         weights.nodes.size
@@ -97,12 +96,12 @@ def _aside(steps: Generator[None, None, Diagram | None]) -> Diagram | None:
     return future.result()
 
 
-def _search(formula: Formula, effort: float, memory: float) -> Generator[None, None, Diagram | None]:
+def _search(formula: WeightedFormula, effort: float, memory: float) -> Generator[None, None, Diagram | None]:
     orders = Orders(formula)
     ways = [*map(functools.cache, (orders.largest_first, orders.nearest_first, orders.gates_first))]
     for limit in LIMITS:
         most = int(min(limit, effort, memory / BYTES_PER_NODE / len(ways)))
-        builders = [_Builder(formula, way, most) for way in ways]
+        builders = [_BddBuilder(formula, way, most) for way in ways]
         if finished := (yield from _race(builders, effort)):
             return finished[0].diagram(finished[1], memory)
         effort -= sum(builder.effort for builder in builders)
@@ -111,7 +110,9 @@ def _search(formula: Formula, effort: float, memory: float) -> Generator[None, N
     return None
 
 
-def _race(builders: list[_Builder], effort: float) -> Generator[None, None, tuple[_Builder, Roots] | None]:
+def _race(
+    builders: list[_BddBuilder], effort: float
+) -> Generator[None, None, tuple[_BddBuilder, Roots] | None]:
     """Whichever has made the fewest nodes does its next gate."""
     race = [(HEAD_START * rank, rank, builder.run()) for rank, builder in enumerate(builders)]
     while race and sum(builder.effort for builder in builders) < effort:
@@ -138,19 +139,18 @@ def _manager(most: int) -> BDDManager:
     return BDDManager(most + most // 8 + 1024, most // NODES_PER_CACHED + 1, 1)
 
 
-class _Builder:
+class _BddBuilder:
     """One order's diagram. A variable's `tests` say that it is in each state but the first."""
 
-    def __init__(self, formula: Formula, order: Callable[[], list[int]], most: int) -> None:
+    def __init__(self, formula: WeightedFormula, order: Callable[[], list[int]], most: int) -> None:
         self.formula = formula
         self.order = order
         self.most = most
         self.effort = 0
         self.calls = 0
         self.tests: dict[int, list[BDDFunction]] = {}
-        self.levels: list[
-            tuple[list[int], list[int], bool]
-        ] = []  # weights if false, if true; whether maximised
+        # Each level's weights if false and if true, and whether it is maximised.
+        self.levels: list[tuple[list[int], list[int], bool]] = []
 
     def run(self) -> Generator[int, None, Roots]:
         """Yields the effort after each gate, and raises DDMemoryError past the `most` nodes."""
@@ -213,7 +213,7 @@ class _Builder:
             none, one = test.ite(self.false, none), test.ite(none, one)
         return bits, one
 
-    def _selection(self, weights: Weights) -> BDDFunction:
+    def _selection(self, weights: NodeTable) -> BDDFunction:
         """That the bit of the value which applies is true, and that the value is not ZERO."""
         values = [node for node in np.unique(weights.nodes).tolist() if node != ZERO]
         outcomes = {ZERO: self.false, ONE: self.true}
@@ -263,7 +263,7 @@ class _Builder:
         levels, children, tops = _exported(self.manager, [root for _, root in roots])
         if BYTES_PER_KEPT_NODE * len(levels) > memory:
             return None
-        terms = Terms(self.formula.first)
+        terms = CircuitBuilder(self.formula.first)
         weights = [(terms.product(low), terms.product(high)) for low, high, _ in self.levels]
         maximised = np.array([level[2] for level in self.levels], bool)
         totals = [
@@ -293,7 +293,7 @@ class _Builder:
         return Diagram("a binary decision diagram", terms, order, len(levels), len(self.formula.asked) or 1)
 
 
-def _range_products(terms: Terms, factors: list[int]) -> Callable[[int, int], int]:
+def _range_products(terms: CircuitBuilder, factors: list[int]) -> Callable[[int, int], int]:
     """The product of `factors[start:stop]`. Ranges split at the roundest number, so they share their halves."""
 
     @functools.cache

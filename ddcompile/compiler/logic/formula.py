@@ -1,4 +1,4 @@
-"""What a diagram is made from, and the sums and products that it is made into."""
+"""Weighted model counting: the formula that a diagram is made from, and the arithmetic circuit that it is made into."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from ddcompile.compiler.logic.gates import Gate
 from ddcompile.engine.program import ONE, ZERO
 
 
-class Weights(NamedTuple):
+class NodeTable(NamedTuple):
     """A table that holds the engine's leaf node for each entry: ZERO, ONE, or a number that only the engine knows."""
 
     scope: Scope
     nodes: np.ndarray
 
 
-class Formula(NamedTuple):
+class WeightedFormula(NamedTuple):
     """The sum of the product of the `weights`, over the `free` variables, which determine the `gates`.
 
     Its leaves are the nodes before `first`. In place of a sum, each of `maximised` has a maximum. `asked` are more
@@ -30,17 +30,17 @@ class Formula(NamedTuple):
     sizes: Sequence[int]
     free: list[int]
     gates: dict[int, Gate]
-    weights: list[Weights]
-    asked: list[Weights]
+    weights: list[NodeTable]
+    asked: list[NodeTable]
     maximised: frozenset[int]
     first: int
 
-    def on_a_level(self, weights: Weights) -> bool:
+    def on_a_level(self, weights: NodeTable) -> bool:
         """Whether these only weigh the states of one free variable."""
         return len(weights.scope) == 1 and weights.scope[0] not in self.gates and weights.nodes.min() != ZERO
 
 
-class Terms:
+class CircuitBuilder:
     """An arithmetic circuit in the making, as triples (node, left, right): each node is the sum of its products.
 
     A node comes after its operands. Those in `maxima` take the greatest product instead.
@@ -96,7 +96,7 @@ class Diagram(NamedTuple):
     """
 
     method: str
-    terms: Terms
+    terms: CircuitBuilder
     order: list[int]
     decisions: int
     copies: int = 1

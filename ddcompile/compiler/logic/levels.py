@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ddcompile.compiler.logic.formula import Formula
+from ddcompile.compiler.logic.formula import WeightedFormula
 from ddcompile.compiler.logic.gates import Gate, inputs_first
 
 MOST_RANKINGS = 32  # times that a wide gate's inputs are ranked, about
@@ -20,7 +20,7 @@ MOST_RANKINGS = 32  # times that a wide gate's inputs are ranked, about
 class Orders:
     """An order has the free variables, and then the gates and the joint weights, in which ~i stands for weights i."""
 
-    def __init__(self, formula: Formula) -> None:
+    def __init__(self, formula: WeightedFormula) -> None:
         self._free = formula.free
         parents: dict[int, Sequence[int]] = {child: gate.parents for child, gate in formula.gates.items()}
         joint = {~i: each.scope for i, each in enumerate(formula.weights) if not formula.on_a_level(each)}

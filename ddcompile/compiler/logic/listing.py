@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ddcompile.compiler.logic.formula import Terms
+from ddcompile.compiler.logic.formula import CircuitBuilder
 from ddcompile.engine.jit import kernel
 from ddcompile.engine.program import LISTED, STEP, ZERO, Program
 
@@ -59,7 +59,7 @@ def _write(
                 left, right = right, left
 
 
-def listed(terms: Terms, inputs: np.ndarray, reported: np.ndarray, groups: np.ndarray) -> Program:
+def listed(terms: CircuitBuilder, inputs: np.ndarray, reported: np.ndarray, groups: np.ndarray) -> Program:
     """`reported` has the node of each entry that the program reports, and `groups` bounds each leaf's entries."""
     triples, first = np.frombuffer(terms.triples, np.int32).reshape(-1, 3), terms.first
     heights, wanted = np.zeros(terms.count, np.int32), np.zeros(terms.count, bool)

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from pysat.solvers import Minisat22
 
-from ddcompile.compiler.logic.formula import Diagram, Formula, Terms, Weights
+from ddcompile.compiler.logic.formula import CircuitBuilder, Diagram, NodeTable, WeightedFormula
 from ddcompile.engine.jit import kernel, part
 from ddcompile.engine.program import ONE, ZERO
 
@@ -179,12 +179,8 @@ def _branch(
                 best = bit
         for place in range(short):
             out[end + size + place] = ~shortened[place]
-        parts[made, 0], parts[made, 1], parts[made, 2], parts[made, 3] = (
-            end,
-            end + size,
-            end + size + short,
-            best,
-        )
+        parts[made, 0], parts[made, 1], parts[made, 2] = end, end + size, end + size + short
+        parts[made, 3] = best
         made, end = made + 1, end + size + short
     return found, made, effort
 
@@ -218,14 +214,14 @@ def _cubes(shape: tuple[int, ...], entries: bytes) -> list[tuple[Cube, int]]:
     return list(dict.fromkeys(split((), table, 0)))
 
 
-def build(formula: Formula, order: Sequence[int], effort: float, memory: float) -> Diagram | None:
+def build(formula: WeightedFormula, order: Sequence[int], effort: float, memory: float) -> Diagram | None:
     """The trace, or None once it has taken this effort or memory. Variables late in `order` are decided early."""
     entries = sum(weights.nodes.size for weights in (*formula.weights, *formula.asked))
     entries += sum(gate.positions.size * formula.sizes[child] for child, gate in formula.gates.items())
     entries += sum(formula.sizes[variable] ** 2 for variable in order)
     if TERM_EFFORT * entries > effort or BYTES_PER_TERM * entries > memory:
         return None
-    search = _Search(formula, order)
+    search = _Dpll(formula, order)
     with Minisat22(bootstrap_with=search.hard_clauses()) as search.oracle:
         stack, node = [search.root()], None
         while stack:
@@ -240,16 +236,17 @@ def build(formula: Formula, order: Sequence[int], effort: float, memory: float) 
     return Diagram("the trace of a search", search.terms, list(order), len(search.known))
 
 
-Task = Generator[
-    Any, int, int
-]  # It yields each task that it waits for, is sent that one's node, and returns its own.
+# It yields each task that it waits for, is sent that one's node, and returns its own.
+Task = Generator[Any, int, int]
 
 
-class _Search:
+class _Dpll:
+    """Exhaustive DPLL with component caching: `known` has the node of each component, by its key."""
+
     oracle: Minisat22
 
-    def __init__(self, formula: Formula, order: Sequence[int]) -> None:
-        self.terms = Terms(formula.first)
+    def __init__(self, formula: WeightedFormula, order: Sequence[int]) -> None:
+        self.terms = CircuitBuilder(formula.first)
         self.effort = 0
         self.known: dict[bytes, int] = {}
         self.key_bytes = 0
@@ -262,7 +259,7 @@ class _Search:
         for child, gate in formula.gates.items():
             if child in self.literals:
                 holds = gate.positions[..., None] == np.arange(formula.sizes[child])
-                self._add_weights(Weights((*gate.parents, child), np.where(holds, ONE, ZERO)))
+                self._add_weights(NodeTable((*gate.parents, child), np.where(holds, ONE, ZERO)))
         for weights in (*formula.weights, *formula.asked):
             self._add_weights(weights)
 
@@ -286,14 +283,13 @@ class _Search:
     def _add_variable(self, size: int, variable: int, maximised: bool) -> None:
         first = 2 * len(self.maximised)
         self.maximised += [maximised] * (1 if size == 2 else size)
-        self.literals[variable] = states = (
-            (first, first + 1) if size == 2 else range(first + 1, first + 2 * size, 2)
-        )
+        states = (first, first + 1) if size == 2 else range(first + 1, first + 2 * size, 2)
+        self.literals[variable] = states
         if size != 2:
             self.listed.append((list(states), ZERO))
             self.listed += (([one ^ 1, other ^ 1], ZERO) for one, other in itertools.combinations(states, 2))
 
-    def _add_weights(self, weights: Weights) -> None:
+    def _add_weights(self, weights: NodeTable) -> None:
         nodes = np.union1d(weights.nodes, (ZERO, ONE))
         labels = nodes.searchsorted(weights.nodes).astype(np.int32)
         states = [self.literals[variable] for variable in weights.scope]
@@ -329,11 +325,8 @@ class _Search:
             yield _pause()
         if not found:
             return None
-        model = self.oracle.get_model() or []
-        return [
-            *model,
-            *range(len(model) + 1, len(self.maximised) + 2),
-        ]  # It lacks the bits of no hard clause.
+        model = self.oracle.get_model() or []  # It lacks the bits that are in no hard clause.
+        return [*model, *range(len(model) + 1, len(self.maximised) + 2)]
 
     def _after(
         self, literals: list[int], bits: np.ndarray, witness: list[int] | None

@@ -12,7 +12,7 @@ import numpy as np
 
 from ddcompile.compiler.factors import FactorGraph, Sum
 from ddcompile.compiler.leaves import lay_out
-from ddcompile.compiler.logic.formula import Diagram, Formula, Weights
+from ddcompile.compiler.logic.formula import Diagram, NodeTable, WeightedFormula
 from ddcompile.compiler.logic.gates import MOST_ENTRIES, Gate, gate_of
 from ddcompile.compiler.logic.listing import listed
 from ddcompile.compiler.planner import first_plan
@@ -87,19 +87,19 @@ class DiagramSolver(Solver):
                 return True
         return False
 
-    def _by_bdd(self, formula: Formula, effort: float) -> Diagram | None:
+    def _by_bdd(self, formula: WeightedFormula, effort: float) -> Diagram | None:
         from ddcompile.compiler.logic import bdd
 
         return bdd.build(formula, effort / NODE_WORK, self.graph.memory)
 
-    def _by_search(self, formula: Formula, effort: float) -> Diagram | None:
+    def _by_search(self, formula: WeightedFormula, effort: float) -> Diagram | None:
         from ddcompile.compiler.logic import search
 
         found = first_plan(self.selection.shapes, math.inf)
         order = self.selection.variables[found.order if found else slice(None)]
         return search.build(formula, order.tolist(), effort / LITERAL_WORK, self.graph.memory)
 
-    def _needs_order(self, formula: Formula) -> bool:
+    def _needs_order(self, formula: WeightedFormula) -> bool:
         """Whether some sums must come before some maxima, which a diagram's order cannot promise."""
         request = self.request
         if not request.maximised or request.bound:
@@ -107,11 +107,11 @@ class DiagramSolver(Solver):
         summed = set(self.selection.variables.tolist()) - request.maximised - request.observed
         return any(self.graph.sizes[variable] > 1 for variable in summed - formula.gates.keys())
 
-    def _formula(self) -> Formula | None:
+    def _formula(self) -> WeightedFormula | None:
         """None if some sum is too long to tabulate."""
         graph, request, selection = self.graph, self.request, self.selection
         gates: dict[int, Gate] = {}
-        weights = [Weights(self._scopes[leaf], self._entries(leaf)) for leaf in range(len(self.inputs))]
+        weights = [NodeTable(self._scopes[leaf], self._entries(leaf)) for leaf in range(len(self.inputs))]
         watched = set(selection.reported)
         pooled = {selection.factors[number] for number in request.pooled}
         for leaf, table in enumerate(selection.tables, len(self.inputs)):
@@ -128,7 +128,7 @@ class DiagramSolver(Solver):
                 logs == -math.inf, ZERO, np.where((logs == 0) & (leaf not in watched), ONE, nodes)
             )
             weights.append(
-                Weights((), np.array(nodes.max())) if gate and leaf in pooled else Weights(scope, nodes)
+                NodeTable((), np.array(nodes.max())) if gate and leaf in pooled else NodeTable(scope, nodes)
             )
         for number in relevant_factors(graph, request) if len(selection.shapes.related) else ():
             if not isinstance(relation := graph.factors[number], Sum):
@@ -136,7 +136,7 @@ class DiagramSolver(Solver):
             if (gate := gate_of(graph, relation)) and gate.positions.min() >= 0:
                 gates[relation.child] = gate
             elif graph.entries(relation.scope) <= MOST_ENTRIES:
-                weights.append(Weights(relation.scope, np.where(relation.tabulated_logs(graph), ZERO, ONE)))
+                weights.append(NodeTable(relation.scope, np.where(relation.tabulated_logs(graph), ZERO, ONE)))
             else:
                 return None
         variables = selection.variables.tolist()
@@ -145,7 +145,7 @@ class DiagramSolver(Solver):
         apart = {self.places[variable] for variable in request.unobserved & gates.keys()}
         asked = [weights[leaf] for leaf in sorted(apart)]
         weights = [table for leaf, table in enumerate(weights) if leaf not in apart]
-        return Formula(graph.sizes, free, gates, weights, asked, maximised, int(self.nodes[-1]))
+        return WeightedFormula(graph.sizes, free, gates, weights, asked, maximised, int(self.nodes[-1]))
 
     def _entries(self, leaf: int) -> np.ndarray:
         """A leaf's nodes, with an axis for each of its variables."""
