@@ -17,6 +17,7 @@ from ddcompile.api.predictions import Predictions
 from ddcompile.api.solving import learnt_from, model_at
 from ddcompile.backends.fitted import FittedBackend
 from ddcompile.errors import DataError, Error, EvidenceError, TooLargeError
+from ddcompile.explorer import require
 from ddcompile.formats.files import FilePath, split_name
 from ddcompile.inference.arguments import Seed, generator
 from ddcompile.inference.estimates import Estimate
@@ -24,6 +25,7 @@ from ddcompile.learning.em import PointEstimate
 from ddcompile.learning.result import BYTES_PER_DRAWN, Learnt, Result
 from ddcompile.learning.saved import read_fit, write_fit
 from ddcompile.model.cases import require_inputs
+from ddcompile.render.parts import DEPTH, focus_on
 from ddcompile.render.sheets import Section, Tabular
 from ddcompile.render.style import counted
 from ddcompile.tables import read_cases
@@ -31,8 +33,11 @@ from ddcompile.tables.grouping import appended
 from ddcompile.tables.layout import IfPresent, keyed
 
 if TYPE_CHECKING:
+    from ddcompile.api.posterior import Evidence
     from ddcompile.api.solution import Solution
+    from ddcompile.backends.base import Names
     from ddcompile.backends.deciding import Decider
+    from ddcompile.explorer.widget import Explorer
 
 
 class Fit(Predictions, Assessment, Tabular):
@@ -153,6 +158,22 @@ class Fit(Predictions, Assessment, Tabular):
                 "fit.model.save writes the network of means"
             )
         write_fit(self._learnt, path)
+
+    def explore(
+        self,
+        evidence: Evidence = None,
+        *,
+        around: Names | None = None,
+        depth: int = DEPTH,
+        steps: int | None = None,
+    ) -> Explorer:
+        """A notebook widget for a new case, whose beliefs average over the posterior. See `Model.explore`."""
+        require("anywidget")
+        from ddcompile.api.exploring import session_for
+        from ddcompile.explorer.widget import Explorer
+
+        focus = focus_on(around, depth)
+        return Explorer(session_for(self.circuit, evidence, focus, steps, lambda: self.model, "posterior"))
 
     @property
     def summary(self) -> list[str]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ddcompile import formats
 from ddcompile.errors import EvidenceError, ModelError, TooLargeError
+from ddcompile.explorer import require
 from ddcompile.formats.files import FilePath
 from ddcompile.model.interventions import intervene
 from ddcompile.model.network import Network
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from ddcompile.api.solution import Solution
     from ddcompile.backends.base import Names
     from ddcompile.backends.deciding import Decider
+    from ddcompile.explorer.widget import Explorer
     from ddcompile.render.picture import Picture
 
 
@@ -307,6 +309,25 @@ class Model(Tabular):
         from ddcompile.render.network import draw_network
 
         return draw_network(self.network, focus_on(around, depth), expanded).written(path)
+
+    def explore(
+        self,
+        evidence: Evidence = None,
+        *,
+        around: Names | None = None,
+        depth: int = DEPTH,
+        steps: int | None = None,
+    ) -> Explorer:
+        """A notebook widget in which a click sets evidence. It needs the extra `explore`.
+
+        `around` and `depth` choose the part that is drawn, as for `render`. `steps` is for an open loop.
+        """
+        require("anywidget")
+        from ddcompile.api.exploring import session_for
+        from ddcompile.explorer.widget import Explorer
+
+        focus = focus_on(around, depth)
+        return Explorer(session_for(self.compile(), evidence, focus, steps, lambda: self, "prior"))
 
     def _sections(self) -> list[Section]:
         from ddcompile.render.text import model_sections

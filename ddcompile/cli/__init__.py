@@ -15,6 +15,7 @@ from ddcompile.cli.advice import with_flags
 from ddcompile.cli.batch import batch
 from ddcompile.cli.compile import compile
 from ddcompile.cli.convert import convert
+from ddcompile.cli.explore import explore
 from ddcompile.cli.kl import kl
 from ddcompile.cli.learn import learn
 from ddcompile.cli.query import query
@@ -28,7 +29,21 @@ from ddcompile.errors import Error
 from ddcompile.render.style import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (query, solve, show, sample, render, compile, batch, learn, structure, kl, convert, uai):
+for command in (
+    query,
+    solve,
+    show,
+    sample,
+    render,
+    explore,
+    compile,
+    batch,
+    learn,
+    structure,
+    kl,
+    convert,
+    uai,
+):
     description, heading, examples = (inspect.getdoc(command) or "").partition("Examples:")
     app.command(
         help=description,

@@ -1,0 +1,230 @@
+"""What the side panel says of the selected node.
+
+Each part has a `title` and `items`: lines of text, tables, rows of beliefs, rankings and links to a chain. A part that
+the circuit refuses holds the refusal, and the others still show.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ddcompile.errors import Error
+from ddcompile.explorer import rows
+from ddcompile.model.dependences import parameters_used
+from ddcompile.model.findings import split_tests
+from ddcompile.model.network import Network
+from ddcompile.render.sheets import Sheet
+from ddcompile.render.statements import Wording
+from ddcompile.render.style import counted, printable
+from ddcompile.render.summaries import finding_name, state_name
+
+if TYPE_CHECKING:
+    from ddcompile.api.model import Model
+    from ddcompile.api.posterior import Posterior
+
+Item = dict[str, Any]
+
+MOST_STATES = 1000
+MOST_RANKED = 8
+MOST_PARAMETERS = 16
+MOST_COMPONENTS = 12  # of each parameter
+NEGLIGIBLE = 1e-12  # nats or log odds that are only rounding
+
+
+class Details:
+    """`tables` gives the model whose CPTs are shown, and `means` says where its parameters stand."""
+
+    def __init__(
+        self,
+        network: Network,
+        posterior: Posterior,
+        prior: Posterior | None,
+        tables: Callable[[], Model],
+        means: str,
+    ) -> None:
+        self.network = network
+        self.posterior = posterior
+        self.prior = prior
+        self.tables = tables
+        self.means = means
+
+    def of(self, name: str) -> list[dict[str, Any]]:
+        network = self.network
+        parts: dict[str, Callable[[str], Iterable[Item]]] = {}
+        if name in network.inputs:
+            parts = {"Value": self._input}
+        elif name in network.variables:
+            parts = {
+                "Belief": self._belief,
+                "Why it moved": self._reasons,
+                "What to observe next": self._informative,
+                "Distribution": self._table,
+                "Parameters": self._parameters_used,
+            }
+        elif name in network.parameters:
+            parts = {"Posterior": self._parameter}
+        found = ({"title": title, "items": _attempt(part, name)} for title, part in parts.items())
+        return [part for part in found if part["items"]]
+
+    def _input(self, name: str) -> Iterator[Item]:
+        if name in self.network.decisions:
+            yield _line("A decision. Choose an option to see what follows; solve gives the best policy.")
+        else:
+            yield _line("An input has no distribution. What depends on it waits for its value.")
+        if (variable := self.network.variables[name]).states:
+            yield {"rows": rows.state_rows(variable, None, None, MOST_STATES)}
+
+    def _before(self, name: str) -> Any:
+        with contextlib.suppress(Error):
+            return self.prior and self.prior.marginal(name)
+        return None
+
+    def _belief(self, name: str) -> Iterator[Item]:
+        variable = self.network.variables[name]
+        if variable.measured and name in self.posterior.evidence:
+            yield _line(f"Observed: {state_name(self.posterior.evidence[name])}")
+            return
+        belief = self.posterior.marginal(name)
+        prior = self._before(name)
+        if variable.measured or (rows.is_typed(variable) and variable.numbers is not None):
+            yield {"rows": [rows.number_row("mean", belief, prior)]}
+        if not variable.measured:
+            yield {"rows": rows.state_rows(variable, belief, prior, MOST_STATES)}
+
+    def _open(self, name: str) -> bool:
+        """Whether it has a belief that further findings could move."""
+        evidence = self.posterior.evidence
+        return name in self.posterior.answers.network.variables and (
+            name not in evidence or isinstance(evidence[name], Mapping)
+        )
+
+    def _reasons(self, name: str) -> Iterator[Item]:
+        if not self._open(name):
+            return
+        evidence = self.posterior.evidence
+        if evidence.keys() <= set(self.network.inputs):
+            yield _line("Nothing is observed yet.")
+            return
+        event, words = self._event(name)
+        weights = self.posterior.explain(event)
+        moving = {finding: weight for finding, weight in weights.items() if abs(weight) > NEGLIGIBLE}
+        if not moving:
+            yield _line(f"Withdrawing any one finding would leave {words} as likely as it is.")
+            return
+        yield _line(f"What each finding adds to the log odds of {words}:")
+        yield from _ranking(moving, lambda finding: finding_name(finding, evidence[finding]), "+.3g")
+
+    def _event(self, name: str) -> tuple[Any, str]:
+        """The state that gained most, or for a number that it lies above its prior mean."""
+        variable = self.network.variables[name]
+        belief = self.posterior.marginal(name)
+        prior = self._before(name)
+        if variable.measured:
+            bound = f"> {(belief if prior is None else prior).mean:.4g}"
+            (test,) = split_tests(self.network, {name: bound})[1]
+            return test, f"{name} {bound}"
+        gains = belief.probabilities - (0 if prior is None else prior.probabilities)
+        state = variable.states[(gains if gains.max() > NEGLIGIBLE else belief.probabilities).argmax()]
+        return {name: state}, finding_name(name, state)
+
+    def _informative(self, name: str) -> Iterator[Item]:
+        if not self._open(name):
+            return
+        scores = self.posterior.most_informative(name)
+        telling = {other: score for other, score in scores.items() if score > NEGLIGIBLE}
+        if not telling:
+            yield _line("No other variable would tell anything about it.")
+            return
+        yield _line(f"Mutual information with {name}, in nats:")
+        yield from _ranking(telling, str, ".3g")
+
+    def _table(self, name: str) -> Iterator[Item]:
+        for section in self.tables().cpt(name)._sections():
+            if isinstance(section, Sheet):
+                cells = [list(map(printable, row)) for row in (section.header, *section.rows)]
+                yield {"table": cells, "numeric": section.numeric}
+            else:
+                yield _line(section)
+        if parameters_used(self.network, self.network.conditionals[name]):
+            yield _line(f"Any numbers are at the parameters' {self.means} means.")
+
+    def _parameters_used(self, name: str) -> Iterator[Item]:
+        if name not in self.network.conditionals:
+            return
+        used = parameters_used(self.network, self.network.conditionals[name])
+        yield from self._parameters(list(itertools.islice(used, MOST_PARAMETERS)))
+        yield from _rest(len(used) - MOST_PARAMETERS, "more parameter")
+
+    def _parameter(self, name: str) -> Iterator[Item]:
+        return self._parameters([name])
+
+    def _parameters(self, names: list[str]) -> Iterator[Item]:
+        """Their components' intervals, from one question."""
+        parameters = [self.network.parameters[name] for name in names]
+        components = {each.name: list(filter(None, each.components)) for each in parameters}
+        wanted = [component for named in components.values() for component in named[:MOST_COMPONENTS]]
+        if not wanted:
+            return
+        beliefs = self.posterior.parameters(wanted)
+        priors = estimates(self.prior, wanted)
+        wording = Wording(self.network)
+        for parameter in parameters:
+            named = components[parameter.name]
+            yield {
+                "parameter": parameter.name,
+                "line": printable(f"{parameter.name} ~ {wording.prior(parameter)}"),
+                "chain": parameter.simplex,
+            }
+            for each in named[:MOST_COMPONENTS]:
+                # A row's heading already has the parents' states.
+                label = (
+                    each.partition(" | ")[0].removeprefix("P(").removesuffix(")")
+                    if parameter.inline
+                    else each
+                )
+                yield {"rows": rows.component_rows(label, beliefs[each], priors.get(each), MOST_STATES)}
+            yield from _rest(len(named) - MOST_COMPONENTS, "more component")
+
+
+def estimates(posterior: Posterior | None, components: list[str]) -> Mapping[str, Any]:
+    """The components' distributions, or none if the circuit refuses. A parameter's details give the reason."""
+    with contextlib.suppress(Error):
+        return posterior.parameters(components) if posterior and components else {}
+    return {}
+
+
+def _attempt(part: Callable[[str], Iterable[Item]], name: str) -> list[Item]:
+    try:
+        return list(part(name))
+    except Error as error:
+        return [_line(line) for line in str(error).splitlines()]
+
+
+def _line(text: str) -> Item:
+    return {"line": printable(text)}
+
+
+def _rest(count: int, noun: str) -> list[Item]:
+    return [_line(f"and {counted(count, noun)}")] if count > 0 else []
+
+
+def _ranking(scores: Mapping[str, float], label: Callable[[str], str], form: str) -> Iterator[Item]:
+    """The first few, each with its signed `share` of the largest that is finite."""
+    shown = dict(itertools.islice(scores.items(), MOST_RANKED))
+    largest = max((abs(score) for score in shown.values() if math.isfinite(score)), default=1.0)
+    yield {
+        "ranking": [
+            {
+                "name": name,
+                "label": printable(label(name), 200),
+                "text": format(score, form),
+                "share": max(-1.0, min(score / largest, 1.0)),
+            }
+            for name, score in shown.items()
+        ]
+    }
+    yield from _rest(len(scores) - len(shown), "weaker one")

@@ -1,0 +1,172 @@
+"""The network's nodes and edges, which Graphviz places once. Each card has a fixed size, so evidence moves nothing."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ddcompile.explorer import rows
+from ddcompile.model.network import Network
+from ddcompile.model.statements import Parameter
+from ddcompile.render.outline import Outline, utility_nodes
+from ddcompile.render.picture import blank
+from ddcompile.render.statements import Wording, domain
+from ddcompile.render.style import printable
+from ddcompile.render.summaries import state_name
+
+# In CSS pixels, as explorer.css draws a card. Graphviz takes them for points.
+TITLE_HEIGHT = 30
+ROW_HEIGHT = 20
+FIELD_HEIGHT = 28
+BARS_WIDTH = 168  # all of a row but its label
+CHARACTER_WIDTH = 7
+FACTOR_SIZE = 14
+ARROW_WIDTH = 0.4  # to each side, as a share of the head's length
+
+LONGEST_LABEL = 18  # characters that a card makes room for
+LONGEST_TITLE = 36
+MOST_COMPONENTS = 4  # on a parameter's card
+SCREEN_SHAPE = 1.4  # width over height
+
+
+@dataclass(frozen=True)
+class Node:
+    """`kind` is variable, input, decision, parameter, utility or factor. A `note` stands where there are no rows."""
+
+    name: str
+    kind: str
+    title: str
+    width: int
+    height: int
+    note: str = ""
+    field: str = ""  # what may be typed into it, if anything
+
+
+def card_components(parameter: Parameter) -> list[str]:
+    return list(filter(None, parameter.components))[:MOST_COMPONENTS]
+
+
+def nodes_of(network: Network, outline: Outline) -> list[Node]:
+    """The outline's named nodes, and then its factors."""
+    wording = Wording(network)
+    utilities = utility_nodes(network)
+    nodes = []
+    for name in outline.names:
+        if name in network.variables:
+            nodes.append(_variable_node(network, name))
+        elif name in utilities:
+            note = wording.utility(utilities[name])
+            nodes.append(_card(name, "utility", utilities[name].name or "utility", [], 2, note))
+        else:
+            nodes.append(_parameter_node(network.parameters[name], wording))
+    for factor in outline.factors:
+        words = "" if factor.kind == "factor" else f" {wording.expression(factor.statement.expression)}"
+        nodes.append(Node("", "factor", printable(factor.kind + words), FACTOR_SIZE, FACTOR_SIZE))
+    return nodes
+
+
+def _variable_node(network: Network, name: str) -> Node:
+    variable = network.variables[name]
+    kind = "decision" if name in network.decisions else "input" if name in network.inputs else "variable"
+    labels = list(map(state_name, variable.states[: 4 * rows.MOST_ROWS]))
+    field = ""
+    if variable.measured:
+        field = "a count" if variable.whole else "a number"
+    elif rows.is_typed(variable):
+        field = domain(variable)
+        last = state_name(variable.states[-1])
+        labels.append(f"{len(variable.states):,} others" if variable.numbers is None else f"{last} to {last}")
+    count = 0 if variable.measured and kind != "variable" else rows.row_count(variable)
+    return _card(name, kind, name, labels, count, field=field)
+
+
+def _parameter_node(parameter: Parameter, wording: Wording) -> Node:
+    components = card_components(parameter)
+    count = 2 * len(components)
+    labels = components if len(components) > 1 else []
+    if parameter.domain and parameter.domain.numbers is None:
+        labels = list(map(state_name, parameter.domain.states))
+        count = min(len(labels), rows.ABRIDGED_ROWS)
+    return _card(parameter.name, "parameter", parameter.name, labels, count, wording.prior(parameter))
+
+
+def _card(
+    name: str, kind: str, title: str, labels: Sequence[str], count: int, note: str = "", field: str = ""
+) -> Node:
+    title = printable(title, 200)
+    label = min(max(map(len, ["mean", *labels])), LONGEST_LABEL)
+    heading = min(len(title), LONGEST_TITLE) + 3 + len(kind) * (kind != "variable")
+    width = max(BARS_WIDTH + CHARACTER_WIDTH * label, (CHARACTER_WIDTH + 1) * heading)
+    height = TITLE_HEIGHT + ROW_HEIGHT * count + FIELD_HEIGHT * bool(field) + 6
+    return Node(name, kind, title, width, height, printable(note), printable(field))
+
+
+def laid_out(nodes: Sequence[Node], outline: Outline) -> dict[str, Any]:
+    """The nodes with their top left corners, and the edges as SVG paths. Names never reach Graphviz."""
+    if outline.engine == "dot":
+        sideways = _better_sideways(nodes, outline)
+        picture = blank(rankdir="LR" if sideways else "TB", nodesep="0.25", ranksep="0.7")
+    else:
+        picture = blank("neato", overlap="scalexy", sep="+12")
+    for number, node in enumerate(nodes):
+        inches = {"width": f"{node.width / 72:.4f}", "height": f"{node.height / 72:.4f}"}
+        picture.node(str(number), "", shape="box", fixedsize="true", **inches)
+    for tail, head, directed in _links(outline):
+        picture.edge(str(tail), str(head), dir="forward" if directed else "none", arrowsize="1")
+    graph = json.loads(picture.pipe("json0"))
+    left, bottom, right, top = map(float, graph["bb"].split(","))
+
+    def point(text: str) -> complex:
+        x, y = map(float, text.split(",")[-2:])
+        return complex(x - left, top - y)
+
+    placed = []
+    for node, found in zip(nodes, graph.get("objects", ()), strict=True):
+        corner = point(found["pos"]) - complex(node.width, node.height) / 2
+        placed.append(vars(node) | {"x": round(corner.real), "y": round(corner.imag)})
+    edges = []
+    for edge in graph.get("edges", ()):
+        words = edge.get("pos", "").split()
+        spline = [point(word) for word in words if not word.startswith("e")]
+        if not spline:
+            continue
+        line = f"M{_spelt(spline[:1])}C{_spelt(spline[1:])}"
+        arrow = _arrowhead(spline[-1], point(words[0])) if words[0].startswith("e") else ""
+        edges.append({"tail": edge["tail"], "head": edge["head"], "line": line, "arrow": arrow})
+    return {"width": right - left, "height": top - bottom, "nodes": placed, "edges": edges}
+
+
+def _links(outline: Outline) -> Iterator[tuple[int, int, bool]]:
+    numbers = {name: number for number, name in enumerate(outline.names)}
+    for parent, child in outline.arrows:
+        yield numbers[parent], numbers[child], True
+    for number, factor in enumerate(outline.factors, len(numbers)):
+        for member in factor.members:
+            yield numbers[member], number, False
+
+
+def _better_sideways(nodes: Sequence[Node], outline: Outline) -> bool:
+    """Whether layers that run from left to right would let a screen show the cards larger."""
+    if not nodes:
+        return False
+    layers = Counter(outline.layers.values())
+    deep = len(layers)
+    abreast = max(layers.values())
+    width = math.fsum(node.width for node in nodes) / len(nodes) + 30
+    height = math.fsum(node.height for node in nodes) / len(nodes) + 30
+    return max(deep * width / SCREEN_SHAPE, abreast * height) < max(
+        abreast * width / SCREEN_SHAPE, deep * height
+    )
+
+
+def _arrowhead(base: complex, tip: complex) -> str:
+    side = (tip - base) * 1j * ARROW_WIDTH
+    return f"M{_spelt([tip, base + side, base - side])}Z"
+
+
+def _spelt(points: Sequence[complex]) -> str:
+    return " ".join(f"{point.real:.1f},{point.imag:.1f}" for point in points)
