@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.errors import EvidenceError
+from ddcompile.api.names import parameters_named
+from ddcompile.backends.base import as_list
 from ddcompile.inference.estimates import Estimate
 from ddcompile.learning.result import Learnt
 
@@ -67,14 +68,15 @@ class Assessment:
     def plot(self, names: Iterable[str] | str | None = None, axes: Axes | None = None) -> Axes:
         """The mean and 95% interval of the named parameters or components, or of all, with Matplotlib.
 
+        A variable's name, or its CPT's as in "P(Wet | Rain)", stands for the parameters in its rows.
         Of a parameter with two components only the second is drawn, unless the first is named.
         """
         from ddcompile.render.plots import one_side, plot_intervals
 
         network = self._learnt.result.space.declared
-        asked = [names] if isinstance(names, str) else network.parameters if names is None else names
-        variables, chosen = network.resolve((one_side(network, name) for name in asked), "parameter")
-        if variables:
-            raise EvidenceError(f"the model has no parameter {variables[0]!r}: that is a variable")
+        asked: Iterable[str] = network.parameters
+        if names is not None:
+            asked = (each for name in as_list(names) for each in parameters_named(network, name))
+        _, chosen = network.resolve(one_side(network, name) for name in asked)
         estimates = self.parameters()
         return plot_intervals({name: estimates[name] for name in chosen}, axes)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ddcompile.api.model import Model
+from ddcompile.api.names import variables_named
 from ddcompile.compiler import planner
 from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import EvidenceError, TooLargeError
@@ -19,7 +20,7 @@ from ddcompile.learning.ordering import Order
 from ddcompile.learning.plug_in import plugged_in
 from ddcompile.learning.result import Learnt, Settings
 from ddcompile.model.network import Network
-from ddcompile.model.variables import Matcher, Variable
+from ddcompile.model.variables import Variable
 from ddcompile.tables import partitions
 
 
@@ -56,11 +57,7 @@ def model_at(space: ParameterSpace, values: np.ndarray) -> Model:
 
 def _variable(network: Network, name: str) -> Variable:
     """A series stands for its repeating step, and may be written with the loop's index, as in Weather[t]."""
-    if loop := network.loop:
-        stem = re.sub(r"\[[^\W\d]\w*\]$", "", name) if network.matcher.find(name) is None else name
-        if (position := Matcher(loop.named).find(stem)) is not None:
-            return network.variables[loop.series[position].at(loop.last)]
-    return network.variable(name)
+    return network.variables[variables_named(network, name)[-1]]
 
 
 def _order(space: ParameterSpace, text: str) -> Order:

@@ -161,6 +161,41 @@ def test_a_fit_plots_one_side_of_a_binary_row():
     assert fit.plot("P(A)").lines[0].get_xdata() == pytest.approx([0.75])
 
 
+def test_a_fit_plots_a_cpt_by_its_name_or_its_variable():
+    model = ddc.parse("""
+        parameter leak ~ beta(1, 4)
+        variable A, B, C, D in {n, y}
+        A ~ [0.5, 0.5]
+        B | A ~ { n: dirichlet(3, 1); y: dirichlet(1, 1) }
+        C | A, B ~ { n, n: [1 - leak, leak]; y, y: dirichlet(1, 9); _, _: [0.5, 0.5] }
+        D ~ dirichlet(1)
+    """)
+    fit = ddc.learn(model)
+
+    def drawn(names):
+        axes = fit.plot(names)
+        labels = [label.get_text() for label in axes.get_yticklabels()]
+        return dict(zip(labels, axes.lines[0].get_xdata(), strict=True))
+
+    for name in ("B", "b", "P(B | A)", "P(B|A)", ["B", "P(B | A=y)"]):
+        assert drawn(name) == pytest.approx({"P(B=y | A=n)": 0.25, "P(B=y | A=y)": 0.5})
+    for name in ("C", "P(C | A, B)", "P(C | B, A)"):
+        assert drawn(name) == pytest.approx({"leak": 0.2, "P(C=y | A=y, B=y)": 0.9})
+    assert list(drawn(["D", "leak"])) == ["P(D=y)", "leak"]
+    with pytest.raises(ddc.EvidenceError, match="the distribution of A has no parameters"):
+        fit.plot("A")
+    for name in ("P(B)", "P(B | D)", "P(C | A)"):  # These are no CPTs of the model.
+        with pytest.raises(ddc.EvidenceError, match="no parameter or variable"):
+            fit.plot(name)
+
+
+def test_a_fit_plots_the_parameters_of_a_series():
+    fit = ddc.learn(ddc.load(MODELS / "regimes.ddm"))
+    labels = {label.get_text() for label in fit.plot("Power").get_yticklabels()}
+    assert labels == {"level[idle]", "level[busy]", "noise[idle]", "noise[busy]"}
+    assert fit.plot("State").lines[0].get_xdata() == pytest.approx([0.5, 0.5])
+
+
 def test_hundreds_of_intervals_fit_a_page():
     model = ddc.parse("variable A in 1..20\nvariable B in 1..30\nA ~ dirichlet(1)\nB | A ~ dirichlet(1)")
     axes = ddc.learn(model).plot()
