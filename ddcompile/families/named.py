@@ -87,6 +87,17 @@ def _draw_poisson(random: np.random.Generator, rate: np.ndarray) -> np.ndarray:
     return np.where(rate > 1e18, np.rint(rate), random.poisson(np.minimum(rate, 1e18)))
 
 
+def _draw_binomial(random: np.random.Generator, n: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """Beyond NumPy's range, the rarer outcome's count is Poisson, or has a negligible spread."""
+    huge = n > 1e18
+    found = random.binomial(np.where(huge, 0, np.rint(n)).astype(np.int64), p).astype(float)
+    if huge.any():
+        rarer = np.minimum(p, 1 - p)
+        counts = _draw_poisson(random, n * rarer)
+        found = np.where(huge, np.where(p == rarer, counts, n - counts), found)
+    return found
+
+
 def _draw_geometric(random: np.random.Generator, p: np.ndarray) -> np.ndarray:
     """NumPy's draws stop at 2^63. Below `least`, the count scales as 1 / p."""
     least = 1e-15
@@ -120,7 +131,7 @@ _LAWS = {
         lambda n, p: _is_count(n) & _is_probability(p),
         _binomial,
         lambda n, p: (n * p, n * p * (1 - p)),
-        lambda random, n, p: random.binomial(np.rint(n).astype(np.int64), p),
+        _draw_binomial,
         whole=True,
     ),
     "poisson": _Law(

@@ -63,9 +63,7 @@ class NormalForm:
     def can_tie(self, function: Expression) -> bool:
         """Whether it may equal a threshold with positive probability, through a discrete part or a flat piece."""
         return any(
-            (isinstance(part, Operation) and part.operator in KINKS)
-            if self.varies(part)
-            else components_of(part) or variables_of(part)
+            _may_be_flat(part) if self.varies(part) else components_of(part) or variables_of(part)
             for part in walk(function)
         )
 
@@ -155,6 +153,14 @@ class NormalForm:
         else:
             test = Operation(operator, (as_expression(margin), Number(threshold)))  # type: ignore[arg-type]
         return Operation("not", (test,)) if scale < 0 else test
+
+
+def _may_be_flat(expression: Expression) -> bool:
+    """Whether its outermost operator may be constant over a range of its operands."""
+    match expression:
+        case Operation("^", (base, power)):
+            return not linear(power) or linear(base) in ({}, {ONE: 1})
+    return isinstance(expression, Operation) and expression.operator in KINKS
 
 
 def _candidates(kink: Operation) -> tuple[Expression, ...]:

@@ -133,7 +133,8 @@ def entry_polynomial(network: Network, row: FormulaRow | Named, child: str, stat
     numbers = network.variables[child].numbers if row.at is None else np.array([row.at])
     if row.distribution != "binomial" or components_of(row.arguments[0]) or numbers is None:
         return None
-    trials, chance, hits = int(evaluate(row.arguments[0], {}, {})), row.arguments[1], numbers[state]
+    trials = round(float(evaluate(row.arguments[0], {}, {})))  # 0.3 / 0.1 is just below 3.
+    chance, hits = row.arguments[1], numbers[state]
     if row.at is None and (trials >= len(numbers) or not np.isin(np.arange(trials + 1), numbers).all()):
         return None
     if not (hits.is_integer() and 0 <= hits <= trials):

@@ -188,6 +188,12 @@ def test_rows_that_disagree_about_a_spread_leave_two_modes():
     assert fit.parameters()["m"].mean == pytest.approx(weights @ m, abs=8)
 
 
+def test_a_number_of_trials_that_rounding_left_short():
+    text = "parameter p ~ beta(1, 1); variable Y in {}; Y ~ binomial(0.3 / 0.1, p)"
+    assert given(text.format("0..3")).marginal("Y").probabilities == pytest.approx([0.25] * 4)
+    assert given(text.format("count"), {"Y": 3}).marginal("p").mean == pytest.approx(0.8)
+
+
 def test_a_support_that_ends_at_a_parameter():
     fit = learnt("parameter a ~ exponential(0.1); variable Y in real; Y ~ uniform(0, a)", Y=[1, 4, 2.5])
     total, first = (

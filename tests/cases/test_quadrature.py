@@ -211,6 +211,13 @@ def test_a_sum_of_hinges_is_zero_with_positive_probability(kinks):
     assert prior.probability(f"{hinges} + max(q - 0.5, 0) <= 0") == within_promise(0.2)
 
 
+@pytest.mark.parametrize(("power", "value"), [("p ^ 0", 1), ("1 ^ p", 1), ("0 ^ p", 0), ("(p * q) ^ 0", 1)])
+def test_a_constant_power_ties_with_its_value(power, value):
+    prior = prior_of("parameter p, q ~ beta(1, 1)")
+    assert prior.probability(f"{power} <= {value}") == within_promise(1)
+    assert prior.probability(f"{power} > {value}") < 1e-300
+
+
 def test_components_add_to_one():
     posterior = prior_of("parameter t ~ dirichlet(1, 1, 1); parameter p ~ beta(1, 1)")
     assert posterior.probability("t[1] + t[2] + t[3] > 1") == 0

@@ -78,3 +78,9 @@ def test_draws_at_the_ends_of_the_arguments():
     random = np.random.default_rng(0)
     assert draw("geometric", [np.array([0.0, 1.0])], random).tolist() == [np.inf, 0]
     assert draw("normal", [np.array([3.0]), np.array([-0.0])], random).tolist() == [3]
+
+
+@pytest.mark.parametrize("p", [1e-19, 0.3, 0.9])
+def test_binomial_draws_of_more_trials_than_an_integer_holds(p):
+    draws = draw("binomial", [np.array([[1e20], [10]]), np.full(20_000, p)], np.random.default_rng(0))
+    assert draws.mean(axis=1) == pytest.approx([1e20 * p, 10 * p], rel=0.02)
