@@ -7,15 +7,18 @@ import codecs
 import io
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
 from ddcompile.errors import Error, Location
 
-# What Windows saves around the world. Rarer encodings would win on a few accents, and so have to be named.
-CODE_PAGES = (*(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949, 950)), "gbk")
-_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_ADVICE = "save the file as UTF-8"
+# What Windows saves around the world, and what XML files declare. Rarer ones would win on a few accents.
+CODE_PAGES = (
+    *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949, 950)),
+    *(f"iso8859-{part}" for part in (1, 2, 5, 7, 9, 15)),
+    *("gbk", "shift_jis_2004", "euc_jp", "koi8-r"),
+)
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 
 
 class LineIndex:
@@ -46,13 +49,10 @@ def check_encoding(encoding: str | None) -> None:
         raise Error(f"encoding is a name such as 'utf-8' or 'cp1250', not {encoding!r}") from None
 
 
-def as_utf8(
-    stream: io.BufferedIOBase, size: int, encoding: str | None = None, pages: Sequence[str] = CODE_PAGES
-) -> Iterator[bytes]:
+def as_utf8(stream: io.BufferedIOBase, size: int, encoding: str | None = None) -> Iterator[bytes]:
     """The text in UTF-8, from about `size` bytes at a time, or a `UnicodeError` that is worded for users.
 
-    Without an `encoding`, chardet chooses among Unicode and `pages`. It is shown the first chunk that is not
-    plain ASCII, since those before it read alike in all of them.
+    Without an `encoding`, chardet names it. Plain ASCII is UTF-8 already, so chardet sees the first chunk that is not.
     """
     decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
     done = 0
@@ -60,7 +60,7 @@ def as_utf8(
         while chunk := stream.read(size):
             if decoder is None and (b"\0" in chunk or not chunk.isascii()):
                 chunk += b"" if b"\0" in chunk else stream.readline(size)  # Never half a character.
-                encoding = _detect(chunk, pages)
+                encoding = _encoding_of(chunk)
                 decoder = codecs.getincrementaldecoder(encoding)()
             text = chunk if decoder is None else decoder.decode(chunk).encode()
             yield text if done else text.removeprefix(codecs.BOM_UTF8)
@@ -70,19 +70,18 @@ def as_utf8(
     except UnicodeDecodeError as error:
         at = done + len(chunk) - len(error.object) + error.start + 1
         near = error.object[max(error.start - 20, 0) : error.end + 20].decode(str(encoding), "replace")
-        raise UnicodeError(f"byte {at:,} is not {encoding}, in {near!r}; {_ADVICE}") from None
+        raise UnicodeError(f"byte {at:,} is not {encoding}, in {near!r}; save the file as UTF-8") from None
 
 
-def _detect(data: bytes, pages: Sequence[str]) -> str:
+def _encoding_of(data: bytes) -> str:
+    """Where chardet knows none, decoding as UTF-8 says which byte is at fault."""
     import chardet
 
-    encoding = chardet.detect(
+    found = chardet.detect(
         data,
         max_bytes=len(data),
-        include_encodings=[*_UNICODE, *pages],
-        no_match_encoding="utf-8",  # Decoding then says where the bytes go wrong.
+        include_encodings=[*_UNICODE, *CODE_PAGES],
+        prefer_superset=True,
         compat_names=False,
-    )["encoding"]
-    if encoding is None:
-        raise UnicodeError(f"it does not look like text; {_ADVICE}")
-    return encoding
+    )
+    return found["encoding"] or "utf-8"

@@ -5,11 +5,10 @@ from __future__ import annotations
 import gzip
 import io
 import os
-import re
 import zlib
 
 from ddcompile.atomic import replacing
-from ddcompile.decoding import CODE_PAGES, as_utf8, check_encoding
+from ddcompile.decoding import as_utf8, check_encoding
 from ddcompile.errors import Error, ModelError, TooLargeError, byte_size
 from ddcompile.formats.source import FileText
 
@@ -19,8 +18,6 @@ SAVED_KINDS = {".ddc": "circuit", ".ddf": "fit"}  # the files that hold more tha
 MAX_TEXT_BYTES = 2**28
 _FIRST_READ = 2**24
 _GZIP_MAGIC = b"\x1f\x8b"
-# The XML parser cannot follow a declaration of Shift_JIS or GBK by itself. Unicode needs none to be known.
-_DECLARATION = re.compile(rb"""<\?xml\s[^>]*encoding\s*=\s*["'](?!utf|us-ascii)([\w.:-]+)""", re.IGNORECASE)
 
 
 def split_name(file: FilePath) -> tuple[str, str]:
@@ -58,22 +55,13 @@ def read_text(path: FilePath, encoding: str | None = None) -> FileText:
     """A file's text, with every line ending in a bare newline. `encoding` overrules what XML declares."""
     check_encoding(encoding)
     file = os.fspath(path)
-    data, pages = read_bytes(file, MAX_TEXT_BYTES), CODE_PAGES
-    if encoding is None and (declared := _DECLARATION.match(data)):
-        # Programs declare Latin-1 by rote, whether they then write UTF-8 or its Windows superset.
-        if declared[1].upper() == b"ISO-8859-1":
-            pages = ("cp1252",)
-        else:
-            encoding = declared[1].decode()
+    data = read_bytes(file, MAX_TEXT_BYTES)
     try:
-        check_encoding(encoding)
-        text = b"".join(as_utf8(io.BytesIO(data), len(data), encoding, pages)).decode()
+        text = b"".join(as_utf8(io.BytesIO(data), len(data), encoding)).decode()
     except UnicodeError as error:
         raise ModelError(
             f"cannot read {file}: {error}, or open it with ddc.load(path, encoding=NAME)"
         ) from None
-    except Error as error:
-        raise ModelError(f"cannot read {file}: {error}") from None
     return FileText(file, io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True))
 
 

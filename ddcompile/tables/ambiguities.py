@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from ddcompile.decoding import CODE_PAGES
 from ddcompile.errors import DataError
 from ddcompile.model.variables import Variable, spelling
 from ddcompile.tables.blocks import Block, to_arrow
@@ -61,6 +62,31 @@ def refuse_near_misses(
                     column=column,
                     file=file,
                 )
+
+
+def refuse_garbled(schema: Schema, others: Sequence[str], matched: Collection[str], file: str | None) -> None:
+    """A name that was read in the wrong code page would be carried along while its evidence went unused."""
+    accented = [column for column in others if not column.isascii() and not schema.claim(column)]
+    if file is None or not accented:
+        return
+    columns = {saved: column for column in accented for saved in _as_saved(column)}
+    for name in schema.network.names:
+        if name.isascii() or name in matched or name in schema.targets:
+            continue
+        if same := _as_saved(name) & columns.keys():
+            column = columns[min(same)]
+            raise DataError(
+                f"this looks like {name!r}, read in the wrong encoding. If so, name the file's with encoding=. "
+                f"If not, say {_remedy(column, None)}",
+                column=column,
+                file=file,
+            )
+
+
+def _as_saved(name: str) -> set[bytes]:
+    """Its bytes in each code page that can spell it."""
+    saved = {page: name.encode(page, "ignore") for page in CODE_PAGES}
+    return {data for page, data in saved.items() if data.decode(page, "ignore") == name}
 
 
 def refuse_wide(schema: Schema, others: Sequence[str], file: str | None) -> None:

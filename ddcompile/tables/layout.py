@@ -83,6 +83,7 @@ def match_columns(
     strange = [str(names[position]) for position in unexplained]
     if long:
         ambiguities.refuse_wide(schema, strange, file)
+    ambiguities.refuse_garbled(schema, strange, matched, file)
     ambiguities.refuse_near_misses(schema, strange, matched, file)
     if not matched:
         shown = listing([f"{name!r:.40}" for name in names]) or "none"

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 import pyarrow.csv
 
-from ddcompile.decoding import CODE_PAGES, as_utf8
+from ddcompile.decoding import as_utf8
 from ddcompile.errors import DataError
 from ddcompile.tables import arff
 from ddcompile.tables.blocks import Block
@@ -28,7 +28,7 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r?\r\n|\r|\n)")
 
 def read(stream: io.BufferedIOBase, path: str, schema: Schema, done: Callable[[], float]) -> Iterator[Block]:
     """The rows below the header. `done` tells how much of the file has been read, from 0 to 1."""
-    pieces = _whole_rows(_utf8(stream, path, schema), path)
+    pieces = _whole_rows(_utf8(stream, path, schema.options.encoding), path)
     if arff.BEGINNING.match(first := next(pieces)):
         yield from arff.read(itertools.chain([first], pieces), path, schema.options, done)
         return
@@ -55,16 +55,9 @@ def read(stream: io.BufferedIOBase, path: str, schema: Schema, done: Callable[[]
         before = done()
 
 
-def _utf8(stream: io.BufferedIOBase, path: str, schema: Schema) -> Iterator[bytes]:
-    # A few accents cannot tell one code page from another, but the words that are expected rule most out.
-    words = [
-        word for v in schema.network.variables.values() for word in (v.name, *v.states) if type(word) is str
-    ]
-    accents = "".join(c for c in set("".join([*words, *map(str, schema.options.columns)])) if not c.isascii())
-    lost = {page: accents.encode(page, "replace").count(b"?") if accents else 0 for page in CODE_PAGES}
-    pages = [page for page in lost if lost[page] == min(lost.values())]
+def _utf8(stream: io.BufferedIOBase, path: str, encoding: str | None) -> Iterator[bytes]:
     try:
-        yield from as_utf8(stream, _CHUNK, schema.options.encoding, pages)
+        yield from as_utf8(stream, _CHUNK, encoding)
     except UnicodeError as error:
         raise DataError(f"{error}, or name its encoding with encoding=", file=path) from None
 

@@ -54,6 +54,3 @@ def test_a_named_encoding_overrules(tmp_path):
         ddc.load(path, encoding="utf-8")
     with pytest.raises(ddc.Error, match="not 'hex'"):
         ddc.load(path, encoding="hex")
-    path.write_text(xdsl("klingon", "ab"))
-    with pytest.raises(ddc.ModelError, match=r"sky\.xdsl.*klingon"):
-        ddc.load(path)

@@ -236,9 +236,19 @@ def test_a_named_range_index_in_a_parquet_file_is_a_column(tmp_path):
 
 
 def test_a_rare_encoding_is_asked_for(tmp_path):
-    (path := tmp_path / "t.csv").write_bytes("id,Q\n1,žluť\n2,červená\n".encode("iso8859_2"))
+    (path := tmp_path / "t.csv").write_bytes("id,Q\n1,žluť\n2,červená\n".encode("cp852"))
     circuit = ddc.parse("variable Q in {žluť, červená}; Q ~ [0.2, 0.8]").compile()
     with pytest.raises(ddc.DataError, match="encoding="):
         circuit.batch(path)
-    found = circuit.batch(ddc.dataset(path, encoding="iso8859_2")).log_evidence
+    found = circuit.batch(ddc.dataset(path, encoding="cp852")).log_evidence
     assert np.exp(found) == pytest.approx([0.2, 0.8])
+
+
+def test_a_garbled_name_is_not_carried_in_silence(tmp_path):
+    (path := tmp_path / "t.csv").write_bytes("Wet,£\nno,high\n".encode("cp1252"))
+    circuit = ddc.parse(
+        'variable Wet in {no, yes}; variable "£" in {low, high}; Wet, "£" ~ uniform'
+    ).compile()
+    with pytest.raises(ddc.DataError, match=r"column 'Ł'.*looks like '£'.*encoding="):
+        circuit.batch(ddc.dataset(path, encoding="cp1250"))
+    assert np.exp(circuit.batch(ddc.dataset(path, encoding="cp1252")).log_evidence) == pytest.approx([0.25])

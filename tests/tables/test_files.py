@@ -85,7 +85,7 @@ def test_a_lone_quote_inside_a_cell_is_text(garden, tmp_path, monkeypatch, spy):
     assert len(pieces) > 5
 
 
-def test_the_model_tells_the_code_page(tmp_path, states_read):
+def test_a_code_page_is_detected(tmp_path, states_read):
     (path := tmp_path / "rows.csv").write_bytes("\n".join(["Город", "Омск", "", "Тула"]).encode("cp1251"))
     circuit = ddc.parse("variable Город in {Тула, Омск}; Город ~ uniform").compile()
     assert states_read(circuit.batch(path), "Город", "TO") == ["O", "T"]
