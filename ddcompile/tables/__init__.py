@@ -2,7 +2,7 @@
 
 dataset                            a source, with what its owner says about it
 blocks, parquet, workbook, arff    a source as blocks of raw columns; `reading` picks among them
-text, dialect, rows                the same for CSV and its kin: the separator, and which rows are cases
+text, dialect, header, rows        the same for CSV and its kin: the separator, the names, and which rows are cases
 schema, cells                      what a column's name means, and what a cell's value means
 layout, ambiguities                each column's use, and the tables that are probably not meant as they read
 distinct, measurements, encoding   a block as `evidence_states`, with axes (column, row), and as `values`

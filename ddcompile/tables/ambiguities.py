@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from ddcompile.tables.schema import Schema, letters
 
 _SHORTEST_GUARDED = 4  # letters; most shorter names are one edit from some other word
 _LABELS_COMPARED = 100  # rows; a label that recurs among so many is a category, as in total or partial
+_FEWEST_ROWS = 10  # among which it is odd that a whole row's values never recur
 _INDEX = re.compile(r"\[[^\]]*\]$")
 _DIGITS = re.compile(r"\d")
 # The text that pandas.read_csv turns into NaN, as far as anyone names a state so.
@@ -141,6 +143,44 @@ def refuse_lost_state(variable: Variable, block: Block, position: int) -> None:
             int(nulls[0]),
             str(block.names[position]),
         )
+
+
+def refuse_stray_rows(
+    blocks: Sequence[Block], variables: Mapping[int, Variable], states: np.ndarray, weights: np.ndarray | None
+) -> None:
+    """With no model to reject them, the words of a second header or a closing note would become states.
+
+    `variables` go by their columns' positions, and their `states` have axes (variable, row).
+    """
+    columns = list(variables)
+
+    def lone_words(row: int) -> list[int]:
+        return [
+            at
+            for at, (variable, line) in enumerate(zip(variables.values(), states, strict=True))
+            if line[row] >= 0
+            and not variable.bins
+            and isinstance(variable.states[line[row]], str)
+            and np.count_nonzero(line == line[row]) == 1
+        ]
+
+    def refuse(block: Block, row: int, at: int, kind: str, cure: str) -> NoReturn:
+        name, variable = block.names[columns[at]], variables[columns[at]]
+        raise block.error(
+            f"{variable.states[states[at, row]]!r:.60} is in no other row, and this one looks like {kind}. "
+            f"If so, {cure}. If it is a case, say {_remedy(name, variable.name)}",
+            row % len(block),
+            str(name),
+        )
+
+    first, *_, last = [block for block in blocks if len(block)] * 2
+    if states.shape[1] >= _FEWEST_ROWS and 1 < len(columns) == len(lone_words(0)):
+        refuse(first, 0, 0, "a header", "delete whichever of the two is not the names")
+    for at in lone_words(-1):
+        alone = len(columns) > 1 and np.count_nonzero(states[:, -1] >= 0) == 1
+        summed = weights is not None and np.isclose(weights[-1], weights[:-1].sum())
+        if alone or (summed and _TOTALS.fullmatch(letters(variables[columns[at]].states[states[at, -1]])[0])):
+            refuse(last, -1, at, "a note or a total", "delete it")
 
 
 def refuse_totals(last: Block, unexplained: Sequence[int]) -> None:

@@ -48,7 +48,7 @@ def _shortest(low: float, high: float) -> float:
     return high
 
 
-def checked_bins(wanted: Any, column: str) -> int | list[float] | None:
+def checked_bins(wanted: Any, column: str | None) -> int | list[float] | None:
     """One value of `bins=`: a number of bins, their inner edges, or None for no bins."""
     if wanted is None:
         return None

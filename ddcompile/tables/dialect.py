@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ddcompile.model.variables import Variable
 from ddcompile.tables.cells import Notation, state_position
+from ddcompile.tables.header import find_header
 from ddcompile.tables.schema import Schema
 
 ALIGNED = " \t"  # Any run of spaces and tabs, as one separator.
@@ -55,7 +56,7 @@ def split(lines: Iterable[str], separator: str) -> Any:
 
 def _tried(schema: Schema, lines: Sequence[str], separator: str) -> Dialect:
     lines = list(map(squeezed, lines)) if separator == ALIGNED else lines
-    position, named = schema.find_header(split(lines, separator))
+    position, named = find_header(schema, split(lines, separator))
     reader = split(lines, separator)
     names = [name.strip() for name in next(itertools.islice(reader, position, None))]
     below = reader.line_num
@@ -76,7 +77,9 @@ def _tried(schema: Schema, lines: Sequence[str], separator: str) -> Dialect:
         regular = (
             len(names) > 1 and 2 * misfits <= len(rows) and not (spaced and (misfits or position or states))
         )
-        merit = (regular, not spaced, -position, -misfits, len(names))
+        # Ragged rows are an error to report, and no reason to read each line as one cell.
+        divided = len(names) > 1 and not spaced and 2 * sum(len(cells) > 1 for cells in rows) > len(rows)
+        merit = (regular, divided, not spaced, -position, -misfits, len(names))
     return Dialect(separator, names, below, merit, sure=states > 0 and len(names) > 1 and not misfits)
 
 

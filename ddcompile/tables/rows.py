@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ddcompile.errors import DataError
 from ddcompile.tables.blocks import Block
 from ddcompile.tables.schema import Schema
 
@@ -24,12 +25,28 @@ class Rows:
 
     def __init__(self, schema: Schema, names: Sequence[str], file: str, continental: bool = False) -> None:
         self._template = Block(names, (), file, options=schema.options, continental=continental)
-        self._keeps_empty = all(map(schema.claim, names))
-        self._series = schema.long and self._keeps_empty
+        self._schema = schema
+        self._margin: int | None = None  # Empty columns to the left of the table, as its first rows show.
+        self._keeps_empty = self._series = False
         self._waiting = 0  # Empty rows that are cases if any filled row follows.
         self.count = 0
 
+    def _without_margin(self, table: pa.Table) -> pa.Table:
+        if self._margin is None:
+            names = self._template.names
+            used = (at for at, name in enumerate(names) if name or not blank(table[at]).all())
+            self._margin = next(used, 0)
+            self._template = replace(self._template, names=names[self._margin :])
+            self._keeps_empty = all(map(self._schema.claim, self._template.names))
+            self._series = self._schema.long and self._keeps_empty
+        for column in table.columns[: self._margin]:
+            if len(stray := column.filter(~blank(column))):
+                message = f"the cell {stray[0].as_py()!r:.60} is in a column with no header"
+                raise DataError(message, file=self._template.file)
+        return table.select(range(self._margin, table.num_columns)) if self._margin else table
+
     def block(self, table: pa.Table, share: float = 0) -> Block:
+        table = self._without_margin(table)
         if (
             table.num_columns == 1
             and not self._series
@@ -42,6 +59,11 @@ class Rows:
             table = self._between(table, filled) if self._keeps_empty else table.take(filled)
         start, self.count = self.count, self.count + len(table)
         return replace(self._template, columns=table.columns, start=start, share=share)
+
+    def number_after(self, table: pa.Table) -> int:
+        """The number of the filled row that follows these, for an error."""
+        self.block(table)
+        return self.count + self._waiting + 1
 
     def _between(self, table: pa.Table, filled: np.ndarray) -> pa.Table:
         begun = self.count or self._series

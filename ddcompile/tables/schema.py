@@ -1,20 +1,17 @@
-"""Which variable a column's name stands for, and which row of a file holds the names."""
+"""Which variable a column's name stands for."""
 
 from __future__ import annotations
 
 import re
-import statistics
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ddcompile.errors import DataError, EvidenceError
 from ddcompile.model.network import Network
 from ddcompile.model.variables import Matcher, Variable
-from ddcompile.tables.cells import UNKNOWN, Notation, state_position, unquoted
+from ddcompile.tables.cells import unquoted
 from ddcompile.tables.dataset import Options
-
-HEADER_ROWS = 200  # How far down a file its header may be.
 
 _DECLARED, _NAMED, _RESPELT = range(3)  # A column's claim to a variable, from the strongest.
 # Accents and punctuation, and the X that R puts before a name that does not begin with a letter.
@@ -77,37 +74,3 @@ class Schema:
                 message = f"the column {names[first]!r} also stands for {variable}"
                 raise DataError(message, None, str(names[position]), file)
         return {variable: best[variable][1] for variable in sorted(best, key=lambda name: best[name][1])}
-
-    def find_header(self, rows: Iterable[Sequence[str]]) -> tuple[int, dict[int, Variable]]:
-        """The position of the row of names, below any title, and the variable that each cell there names.
-
-        That is the row that names the most, before any row that reads as data under it. Where none names any
-        it is the widest, so that the error speaks of the right row. With no variables to look for, it is the
-        first that is about as full as most.
-        """
-        if not self.network.variables:
-            widths = [sum(1 for cell in cells if cell.strip()) for cells in rows]
-            usual = statistics.median_high(list(filter(None, widths)) or [0])
-            return next(
-                (i for i, width in enumerate(widths) if width >= max(usual - 1, min(usual, 2))), 0
-            ), {}
-        header, widest = 0, 0
-        named: dict[int, Variable] = {}
-        notation = Notation(self.options.missing)
-        for position, cells in enumerate(rows):
-            width = sum(1 for cell in cells if cell.strip())
-            if not width:
-                continue
-            positions = [
-                state_position(variable, cells[i], notation)
-                for i, variable in named.items()
-                if i < len(cells)
-            ]
-            if any(position >= 0 for position in positions):
-                break
-            found = {i: claim[1] for i, cell in enumerate(cells) if (claim := self.claim(cell))}
-            if found and positions and UNKNOWN not in positions:
-                break
-            if len(found) >= len(named) if found else not named and width > widest:
-                header, widest, named = position, width, found
-        return header, named

@@ -16,7 +16,7 @@ from ddcompile.model.cases import Cases
 from ddcompile.model.network import Network
 from ddcompile.model.variables import Matcher, Variable
 from ddcompile.tables import binning, cells, partitions
-from ddcompile.tables.ambiguities import refuse_totals, refuse_unused_counts
+from ddcompile.tables.ambiguities import refuse_stray_rows, refuse_totals, refuse_unused_counts
 from ddcompile.tables.blocks import Block
 from ddcompile.tables.columns import ColumnValues
 from ddcompile.tables.dataset import Dataset, refuse_long, unpack
@@ -125,7 +125,7 @@ def survey(
         positions[column_position(labels, name, first.file, " to bin")]: binning.checked_bins(each, str(name))
         for name, each in (bins.items() if isinstance(bins, Mapping) else ())
     }
-    usual = None if isinstance(bins, Mapping) else binning.checked_bins(bins, "any")
+    usual = None if isinstance(bins, Mapping) else binning.checked_bins(bins, None)
     matcher = Matcher(labels)
     insisted = {*renamed, *chosen, *(p for name in needed if (p := _find(matcher, names, name)) is not None)}
     found: dict[int, Variable] = {}
@@ -140,7 +140,10 @@ def survey(
             found[position] = variable
             lines.append(column.encoded(variable))
     if first.file and 2 * headless > len(names):
-        raise DataError("the first row looks like a case; add a header row of names", file=first.file)
+        raise DataError(
+            "the first row looks like a case, or recurs below; the file needs one header row of names",
+            file=first.file,
+        )
     variables = tuple(found.values())
     states = np.array(lines, np.int16).reshape(len(lines), sum(map(len, blocks)))
     result = Survey(variables, states, weights, left_out, first.file)
@@ -149,6 +152,8 @@ def survey(
         raise DataError("two columns have this name", column=twice, file=first.file)
     if not (variables or features):
         raise DataError(". ".join(["no column can be a variable", *result.notes]), file=first.file)
+    if first.file and renamed.keys().isdisjoint(found):
+        refuse_stray_rows(blocks, found, states, weights)
     if any(variable.bins for variable in variables):
         refuse_totals(blocks[-1], sorted(names.keys() - found.keys()))
     if weights is None:

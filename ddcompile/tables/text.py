@@ -16,9 +16,10 @@ from ddcompile.errors import DataError
 from ddcompile.tables import arff
 from ddcompile.tables.blocks import Block
 from ddcompile.tables.dialect import ALIGNED, Dialect, find_dialect, split, squeezed
+from ddcompile.tables.header import HEADER_ROWS
 from ddcompile.tables.layout import match_columns
 from ddcompile.tables.rows import Rows, blank, from_lists
-from ddcompile.tables.schema import HEADER_ROWS, Schema
+from ddcompile.tables.schema import Schema
 
 LONGEST_ROW = 2**25  # bytes
 
@@ -48,10 +49,10 @@ def read(stream: io.BufferedIOBase, path: str, schema: Schema, done: Callable[[]
             while not names[-1] and blank(table.column(len(names) - 1)).all():
                 names.pop()
             rows = Rows(schema, names, path, continental)
-        block = rows.block(table.select(range(len(names))), done() - before)
+        table = table.select(range(len(names)))
         if fault:
-            raise DataError(fault, rows.count, file=path)
-        yield block
+            raise DataError(fault, rows.number_after(table), file=path)
+        yield rows.block(table, done() - before)
         before = done()
 
 
@@ -95,6 +96,8 @@ def _header(text: bytes, path: str, schema: Schema) -> tuple[Dialect, bytes]:
         dialect = find_dialect(schema, lines)
     except csv.Error as error:
         raise DataError(f"the header cannot be read: {error}", file=path) from error
+    if not any(dialect.names) and not schema.network.variables:
+        raise DataError("the file has separators, and no names between them", file=path)
     # Refuse with the likeliest cause, ahead of any ragged row.
     if schema.network.variables and not any(map(schema.claim, dialect.names)):
         match_columns(
@@ -147,4 +150,4 @@ def _parse_ragged(text: bytes, names: list[str], separator: str) -> tuple[pa.Tab
             rows.append(cells + [""] * (width - len(cells)))
     except csv.Error:
         fault += f", or a cell is longer than {csv.field_size_limit():,} characters"
-    return from_lists([*rows, ["?"] * width], width), fault
+    return from_lists(rows, width), fault

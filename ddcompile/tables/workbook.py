@@ -13,8 +13,9 @@ from typing import Any, BinaryIO
 
 from ddcompile.errors import DataError, Error, byte_size, listing
 from ddcompile.tables.blocks import Block
+from ddcompile.tables.header import HEADER_ROWS, filled, find_header
 from ddcompile.tables.rows import Rows, from_lists
-from ddcompile.tables.schema import HEADER_ROWS, Schema
+from ddcompile.tables.schema import Schema
 
 LARGEST_UNPACKED = 2**31  # bytes
 
@@ -43,23 +44,31 @@ def read(file: BinaryIO, path: str, schema: Schema) -> Iterator[Block]:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         parts = (archive.read(name) for name in archive.namelist() if name.endswith("/workbook.xml"))
         stale = any(b'fullCalcOnLoad="1"' in part for part in parts)
-        yield from _blocks(
-            [_Sheet(s, stale) for s in book.worksheets if s.sheet_state == "visible"], path, schema
-        )
+        sheets = [_Sheet(sheet, stale) for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        yield from _blocks(_table_sheet(sheets, path, schema), path, schema)
     except (Error, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever damaged XML makes its parsers raise.
         raise DataError(f"cannot read it as an xlsx workbook: {error}", file=path) from error
 
 
-def _blocks(sheets: list[_Sheet], path: str, schema: Schema) -> Iterator[Block]:
-    headers = {sheet: schema.find_header(sheet.top()) for sheet in sheets}
-    most = max(len(named) for _, named in headers.values())
-    sheet, *rivals = (sheet for sheet, (_, named) in headers.items() if len(named) == most)
-    if most and rivals:
-        titles = listing([repr(each.title) for each in (sheet, *rivals)])
+def _table_sheet(sheets: list[_Sheet], path: str, schema: Schema) -> _Sheet:
+    """The sheet that names the most variables. With no model it is the first table, if that is the widest."""
+    if schema.network.variables:
+        merits = [len(find_header(schema, sheet.top())[1]) for sheet in sheets]
+        tables = [sheet for sheet, merit in zip(sheets, merits, strict=True) if merit == max(merits) > 0]
+    else:
+        merits = [max(map(filled, sheet.top()), default=0) for sheet in sheets]
+        least = next((width for width in merits if width > 1), 1)  # A sheet of notes has one column.
+        tables = [sheet for sheet, merit in zip(sheets, merits, strict=True) if merit >= least]
+    if len(tables) > 1:
+        titles = listing([repr(sheet.title) for sheet in tables])
         raise DataError(f"the sheets {titles} all hold such a table; hide all but one of them", file=path)
-    header, named = headers[sheet]
+    return (tables or sheets)[0]
+
+
+def _blocks(sheet: _Sheet, path: str, schema: Schema) -> Iterator[Block]:
+    header, named = find_header(schema, sheet.top())
     lines = itertools.islice(sheet.rows(header), header, None)
     names = [name.strip().replace(_UNSAVED, "") for name in next(lines, [])]
     if not names:
@@ -72,20 +81,16 @@ def _blocks(sheets: list[_Sheet], path: str, schema: Schema) -> Iterator[Block]:
     while True:
         for at, cells in enumerate(chunk):
             unsaved = (
-                evidence.intersection(i for i, c in enumerate(cells) if c == _UNSAVED)
-                if sheet.unsaved
-                else ()
+                [i for i, c in enumerate(cells) if c == _UNSAVED and i in evidence] if sheet.unsaved else []
             )
             if unsaved or len(cells) > len(names):
-                rows.block(from_lists([*chunk[:at], ["?"] * len(names)], len(names)))
+                row = rows.number_after(from_lists(chunk[:at], len(names)))
                 if unsaved:
                     message = (
                         "this formula has no saved value; open the workbook in a spreadsheet and save it"
                     )
-                    raise DataError(message, rows.count, names[min(unsaved)], path)
-                raise DataError(
-                    f"the cell {cells[-1]!r:.60} is in a column with no header", rows.count, file=path
-                )
+                    raise DataError(message, row, names[unsaved[0]], path)
+                raise DataError(f"the cell {cells[-1]!r:.60} is in a column with no header", row, file=path)
             if sheet.unsaved:
                 cells[:] = [cell.replace(_UNSAVED, "") for cell in cells]
             cells += [""] * (len(names) - len(cells))
@@ -101,11 +106,11 @@ class _Sheet:
         from openpyxl.utils import coordinate_to_tuple, range_boundaries
 
         sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the table short.
-        self._sheet, self.title = sheet, sheet.title
-        self.unsaved: dict[int, list[int]] = defaultdict(list)  # Columns by row, both from 0.
-        self._merged: dict[int, list[tuple[range, int]]] = defaultdict(
-            list
-        )  # Columns and last row, by first row.
+        self._sheet = sheet
+        self.title = sheet.title
+        # By row, from 0: the columns of formulas with no value; the columns and last row of each merge.
+        self.unsaved: dict[int, list[int]] = defaultdict(list)
+        self._merged: dict[int, list[tuple[range, int]]] = defaultdict(list)
         for xml in _stretches(sheet):
             for cell, attributes, zero in _FORMULA.findall(xml) if b"f>" in xml else ():
                 if stale if zero else b't="str"' not in attributes:

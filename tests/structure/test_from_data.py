@@ -5,6 +5,7 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
@@ -246,3 +247,56 @@ def test_totals_and_counts_too_large_to_score_are_refused():
         ddc.Model.from_data({"Name": [*"abcdefghijkl", "Total"], "Cost": [*np.arange(12) + 0.5, 72]})
     with pytest.raises(ddc.TooLargeError, match="cases"):
         ddc.learn_structure({"A": ["x", "y"], "B": ["x", "y"], "n": [1e14, 1e14]}, counts="n")
+
+
+GARDEN = "Rain,Wet,Sky\n" + "no,yes,grey\nyes,no,blue\nno,no,grey\n" * 4
+GARDEN_STATES = {"Rain": ("no", "yes"), "Wet": ("no", "yes"), "Sky": ("blue", "grey")}
+
+
+@pytest.mark.parametrize(
+    "title",
+    ["Garden survey, spring\n\n", "Exported,2020-01-01\n", "Survey,,\nSource,club,\nYear,2020,\n,,\n"],
+)
+def test_a_title_of_nearly_the_full_width(tmp_path, title):
+    (path := tmp_path / "t.csv").write_text(title + GARDEN)
+    assert ddc.Model.from_data(path).variables == GARDEN_STATES
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Survey,spring,club\n" + GARDEN, "row 1, column 'Survey': 'Rain' .* looks like a header"),
+        (GARDEN + ",,\nSource: club,,\n", "row 13, column 'Rain': 'Source: club' .* a note"),
+        (GARDEN + GARDEN, "recurs below"),
+        ("A,B,C\n" + "x,y,z,u\ny,x,u,z\n" * 3, "row 1: this row has 4 cells"),
+        (",,\n,,\n", "no names"),
+    ],
+)
+def test_rows_that_are_no_cases_do_not_become_states(tmp_path, text, message):
+    (path := tmp_path / "t.csv").write_text(text)
+    with pytest.raises(ddc.DataError, match=message):
+        ddc.Model.from_data(path)
+
+
+def test_the_total_of_a_frequency_table(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Loss,n\nslight,3\npartial,4\ntotal,7\n")
+    with pytest.raises(ddc.DataError, match=r"row 3.*a total"):
+        ddc.Model.from_data(path, counts="n")
+    meant = ddc.dataset(path, columns={"Loss": "Loss"})
+    assert ddc.Model.from_data(meant, counts="n").variables["Loss"] == ("partial", "slight", "total")
+    path.write_text("Loss,n\nslight,3\npartial,4\ntotal,2\n")
+    assert len(ddc.Model.from_data(path, counts="n").variables["Loss"]) == 3
+
+
+def test_the_sheet_that_holds_the_table(tmp_path):
+    book = openpyxl.Workbook()
+    book.create_sheet("Notes")["A1"] = "Collected in spring"
+    for line in GARDEN.split():
+        (book["Data"] if "Data" in book else book.create_sheet("Data")).append(line.split(","))
+    book.create_sheet("Codes").append(["grey", "overcast"])
+    book.save(path := tmp_path / "t.xlsx")
+    assert ddc.Model.from_data(path).variables == GARDEN_STATES
+    book.move_sheet("Codes", -1)
+    book.save(path)
+    with pytest.raises(ddc.DataError, match="'Codes', 'Data' all hold"):
+        ddc.Model.from_data(path)

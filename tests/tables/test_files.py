@@ -243,3 +243,18 @@ def test_real_tables_are_read_as_pandas_reads_them(tmp_path, name):
     batch = ddc.Model.from_tables(states, tables).compile().batch(path)
     expected = sum(np.log(frame[column].map(share).fillna(1)) for column, share in shares.items())
     np.testing.assert_allclose(batch.log_evidence, expected, atol=1e-12)
+
+
+def test_a_table_may_begin_in_a_later_column(garden, tmp_path, monkeypatch):
+    rows = [["Rain", "Wet"], ["no", "yes"], ["", ""], *[["yes", "no"]] * 20]
+    (clean := tmp_path / "clean.csv").write_text(saved(rows))
+    (path := tmp_path / "rows.csv").write_text(saved([["", "", *row] for row in rows]))
+    (book := tmp_path / "rows.xlsx").write_bytes(workbook_bytes(Data=[[None, *row] for row in rows]))
+    expected = garden.batch(clean).to_arrow()
+    assert len(expected) == 22
+    assert garden.batch(path).to_arrow().equals(expected)
+    assert garden.batch(book).to_arrow().equals(expected)
+    monkeypatch.setattr(text, "_CHUNK", 64)
+    path.write_text(path.read_text() + "late,,no,no\n")
+    with pytest.raises(ddc.DataError, match="'late' is in a column with no header"):
+        garden.batch(path)
