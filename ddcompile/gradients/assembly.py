@@ -39,6 +39,7 @@ _SLOPED = {
     tape.LOG1P: 1,
     tape.SOFTPLUS: 1,
     tape.LOG_GAMMA: 1,
+    tape.RATIO_BEYOND: 1,
     tape.RECIPROCAL: 1,
     tape.POWER: 2,
     tape.MAXIMUM: 2,

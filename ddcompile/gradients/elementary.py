@@ -141,3 +141,13 @@ def log_gamma(x: float) -> tuple[float, float]:
     value = (x - 0.5) * logarithm - x + _LOG_ROOT_TAU + inverse * _polynomial(square, _STIRLING)
     slope = logarithm - 0.5 * inverse - square * _polynomial(square, _DIGAMMA)
     return value - log(product), slope - derivative / product
+
+
+@inlined
+def log_gamma_ratio(x: float, k: float) -> tuple[float, float]:
+    """ln of Gamma(x + k) / (Gamma(x) x^k) for a large x, by Stirling's series, and its derivative by x."""
+    share = k / x
+    logarithm, _ = log1p(share)
+    inverse = 1 / (x + k)
+    value = (x + k - 0.5) * logarithm - k - share * inverse / 12
+    return value, logarithm - share + share * inverse * (0.5 + (inverse + 1 / x) / 12)

@@ -15,7 +15,7 @@ import numpy as np
 
 from ddcompile.engine.recurrence import Recurrence
 from ddcompile.gradients import tape
-from ddcompile.model.expressions import apply
+from ddcompile.model.expressions import STIRLING_FROM, apply
 from ddcompile.model.regressions import Integral
 
 INPUT, LINEAR, VIEW = -1, -2, -3  # nodes that are no single instruction
@@ -268,6 +268,8 @@ class Graph:
                 return self._log(x)
             case "softplus":
                 return self._softplus(x)
+            case "lgamma_ratio":
+                return self._log_gamma_ratio(x, y)
             case "logistic":
                 return self.apply("exp", scaled(self._softplus(scaled(x, -1.0)), -1.0))
             case "logsumexp":
@@ -354,6 +356,14 @@ class Graph:
         length = self._length(form)
         opposite = self._known.get((tape.SOFTPLUS, length, self._held(scaled(form, -1.0), length)))
         return self._function(tape.SOFTPLUS, form) if opposite is None else total(_of(opposite), form)
+
+    def _log_gamma_ratio(self, x: Form, k: Form) -> Form:
+        """In parts, so that what needs only x is computed once for all the instances. `k` has no derivative."""
+        assert not any(self.nodes[node].active for node in k.terms)
+        near = self.apply("min", x, constant(STIRLING_FROM))
+        divisor = total(self.apply("lgamma", near), self.apply("*", k, self.apply("log", near)))
+        beyond = self._function(tape.RATIO_BEYOND, x, k)
+        return total(self.apply("lgamma", total(near, k)), scaled(divisor, -1.0), beyond)
 
     def call(self, function: int, forms: Sequence[Form], scales: Sequence[Form]) -> Form:
         """The compiled function at this address, differentiated by central differences on each argument's scale.

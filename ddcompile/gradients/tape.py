@@ -12,6 +12,7 @@ with the block of instances. Where the table says `numbers` or `indices`, `a` po
 | GATHER, SCATTER | out[i] = memory[indices[i]]; memory[indices[i]] += b[i] |
 | RUNNING, RUNNING_BACK | out[i] = b[i] + numbers[i] out[i - 1]; its transpose |
 | LOOKUP | out[i] = numbers[b[i]] |
+| RATIO_BEYOND | out[i] = how far `lgamma_ratio`(a[i], b[i]) has moved since a[i] passed `STIRLING_FROM`, or 0 |
 | SCAN | the recurrence that is laid out at indices[a], by the kernel at `function` |
 | the rest | out[i] = f(a[i], b[i], c[i]), and its derivatives go to `slopes`, one operand after another |
 
@@ -30,14 +31,16 @@ from ddcompile.engine import threads
 from ddcompile.engine.jit import inlined, kernel
 from ddcompile.engine.linking import address_of, call_at, copy
 from ddcompile.gradients import elementary
+from ddcompile.model.expressions import STIRLING_FROM
 
 (CLEAR, LOAD, ADD, SPREAD, DOT, CHAIN, GATHER, SCATTER, RUNNING, RUNNING_BACK, LOOKUP) = range(11)
 (PRODUCT, WEIGH, EXP, LOG, LOG1P, SOFTPLUS, LOG_GAMMA, RECIPROCAL, POWER, MAXIMUM, LESS, CALL) = range(11, 23)
 SCAN = 23
+RATIO_BEYOND = 24
 FIELDS = 9
 
 BLOCK = 512  # instances, of which a dozen vectors fit the nearest cache
-TIE = 5e-13  # the relative gap below which numbers compare equal, as in `expressions.tidy`
+TIE = 5e-13  # the relative gap below which numbers compare equal, as in `expressions.round_off`
 WORTH_A_THREAD = 300_000  # nanoseconds
 
 
@@ -167,6 +170,15 @@ def _run(tape: Tape, memory: np.ndarray, first: int, end: int, start: np.uint64,
         elif operation == LOG_GAMMA:
             for i in range(n):
                 memory[out + i], memory[slopes + i] = elementary.log_gamma(memory[a + i])
+        elif operation == RATIO_BEYOND:
+            beyond = False
+            for i in range(n):
+                beyond |= memory[a + i] > STIRLING_FROM
+                memory[out + i] = memory[slopes + i] = 0.0
+            for i in range(n if beyond else np.uint64(0)):
+                if memory[a + i] > STIRLING_FROM:
+                    value, memory[slopes + i] = elementary.log_gamma_ratio(memory[a + i], memory[b + i])
+                    memory[out + i] = value - elementary.log_gamma_ratio(STIRLING_FROM, memory[b + i])[0]
         elif operation == RECIPROCAL:
             for i in range(n):
                 x = 1 / memory[a + i]

@@ -95,9 +95,7 @@ def _lognormal(x: Expression, mu: Expression, sigma: Expression) -> Expression:
 def _student_t(x: Expression, df: Expression, location: Expression, scale: Expression) -> Expression:
     score = _score(x, location, scale)
     power = times(0.5, plus(df, 1))
-    normaliser = plus(
-        log_gamma(power), minus(log_gamma(times(0.5, df))), times(-0.5, log_of(times(math.pi, df)))
-    )
+    normaliser = plus(operation("lgamma_ratio", times(0.5, df), 0.5), -LOG_ROOT_TAU)
     tail = operation("log1p", operation("/", times(score, score), df))
     return plus(normaliser, minus(log_of(scale)), minus(times(power, tail)))
 
@@ -135,11 +133,9 @@ def _geometric(k: Expression, p: Expression) -> Expression:
 
 
 def _negative_binomial(k: Expression, mean: Expression, dispersion: Expression) -> Expression:
-    ways = plus(log_gamma(plus(k, dispersion)), minus(log_gamma(dispersion)), minus(log_gamma(plus(k, 1))))
+    ways = plus(operation("lgamma_ratio", dispersion, k), minus(log_gamma(plus(k, 1))))
     spread = operation("log1p", operation("/", mean, dispersion))
-    return plus(
-        ways, log_power(mean, k), minus(log_power(dispersion, k)), minus(times(plus(k, dispersion), spread))
-    )
+    return plus(ways, log_power(mean, k), minus(times(plus(k, dispersion), spread)))
 
 
 _DENSITIES: Mapping[str, Callable[..., Expression]] = {

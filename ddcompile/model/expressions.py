@@ -58,8 +58,8 @@ class Operation:
     """An operator of `OPERATORS` applied to operands.
 
     Those of `ASSOCIATIVE` take any number of operands, so long sums stay flat. `if` takes (test, then, otherwise).
-    `neg`, `not` and the functions take one, and the rest two. Only densities use `lgamma`, `log1p`, `softplus` and
-    `weigh`, which is a product in which zero times anything is zero, and an `Integral`.
+    `neg`, `not` and the functions take one, and the rest two. Only densities use `lgamma`, `lgamma_ratio`, `log1p`,
+    `softplus`, an `Integral`, and `weigh`, which is a product in which zero times anything is zero.
     """
 
     operator: str
@@ -78,6 +78,9 @@ COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 ASSOCIATIVE = frozenset({"+", "*", "and", "or", "min", "max", "logsumexp"})
 TESTS = COMPARISONS | {"and", "or", "not"}
 _PARTIAL = frozenset({"/", "^", "log", "exp"})  # They are undefined for some operands.
+STIRLING_FROM = (
+    1e3  # Here a difference of two lgammas errs by about 1e-12, and so does one term of Stirling's series.
+)
 
 
 def operation(operator: str, *operands: Operand) -> Operation:
@@ -130,6 +133,15 @@ def _log_gamma(value: np.ndarray) -> np.ndarray:
     return gammaln(value)
 
 
+def _log_gamma_ratio(x: np.ndarray, k: np.ndarray) -> np.ndarray:
+    """ln of Gamma(x + k) / (Gamma(x) x^k). It tends to zero as x grows, while the two lgammas lose every digit."""
+    direct = _log_gamma(x + k) - _log_gamma(x) - k * np.log(x)
+    if not np.any(large := x > STIRLING_FROM):
+        return direct
+    share = k / x
+    return np.where(large, (x + k - 0.5) * np.log1p(share) - k - share / (12 * (x + k)), direct)
+
+
 OPERATORS: Mapping[str, Callable[..., np.ndarray]] = {
     "+": _add,
     "-": lambda left, right: _add(left, -right),
@@ -145,6 +157,7 @@ OPERATORS: Mapping[str, Callable[..., np.ndarray]] = {
     "softplus": _softplus,
     "logsumexp": np.logaddexp,
     "lgamma": _log_gamma,
+    "lgamma_ratio": _log_gamma_ratio,
     "weigh": lambda count, log: np.where(count == 0, 0.0, count * log),
     "min": np.minimum,
     "max": np.maximum,

@@ -42,6 +42,7 @@ OPERATOR_WORK = {
     "log": 6,
     "log1p": 10,
     "lgamma": 30,
+    "lgamma_ratio": 40,
     "softplus": 25,
     "logistic": 30,
 }

@@ -37,7 +37,7 @@ from ddcompile.parameters.budget import USE_NUTS
 
 TINY = 1e-300  # stands for a positive value that has underflowed
 LEAST_GAMMA = 1.4616321449683623  # where the Gamma function has its minimum
-# From here a dispersion or a number of degrees of freedom is as good as infinite, and beyond it Gammas cancel.
+# From here a dispersion or a number of degrees of freedom is as good as infinite, which keeps the bounds tight.
 LIMIT = 1e10
 LIMITED = {"negative_binomial": 1, "student_t": 0}  # that argument's position
 MOST_PARTS = 2000  # of an integral's formula, which then takes about 0.1 s to bound on a small grid
@@ -154,8 +154,8 @@ def _operation(expression: Operation, operands: list[Interval]) -> Interval:
             return np.fmax(at(low), TINY), np.maximum(at(high), TINY)
         case "lgamma":
             return at(np.clip(LEAST_GAMMA, low, high)), np.maximum(at(low), at(high))
-        case "weigh":
-            corners = [at(count, log) for count in operands[0] for log in operands[1]]
+        case "weigh" | "lgamma_ratio":  # The ratio is monotone in x, and its k is known.
+            corners = list(itertools.starmap(at, itertools.product(*operands)))
             return functools.reduce(np.minimum, corners), functools.reduce(np.maximum, corners)
         case "*" if len(operands) > 1 and expression.operands[-1] == expression.operands[-2]:
             low, high = operands.pop()

@@ -20,4 +20,4 @@ def test_bounds_enclose_the_values_in_a_box(operator):
     values = evaluate(expression, {}, dict(zip(names, low + shares * (high - low), strict=True)))
     least, greatest = bounds(expression, {name: (low[i], high[i]) for i, name in enumerate(names)})
     assert not ((values < least - 1e-12) | (values > greatest + 1e-12)).any()
-    assert operator in ("lgamma", "weigh") or np.isfinite(least + greatest).any()
+    assert operator in ("lgamma", "lgamma_ratio", "weigh") or np.isfinite(least + greatest).any()

@@ -97,6 +97,25 @@ def test_every_measurement(law):
     assert found == pytest.approx((peer.logpdf if law in CONTINUOUS else peer.logpmf)(y).sum(axis=1))
 
 
+@pytest.mark.parametrize("size", [500, 1e6, 1e12, 1e40])
+def test_a_huge_dispersion_keeps_its_digits(size):
+    y = [0, 2, 7, 900]
+    text = f"{HYPERPARAMETERS}variable Y in count; Y ~ negative_binomial(a, b * {size})"
+    found, at = likelihoods(estep_of(text, {"Y": y}))
+    mean, dispersion = at["a"], at["b"] * size
+    rising = sum(np.log1p(np.arange(count) / dispersion).sum(axis=1) for count in y)
+    rest = y * np.log(mean) - special.gammaln(np.add(y, 1)) - (y + dispersion) * np.log1p(mean / dispersion)
+    assert found == pytest.approx(rising + rest.sum(axis=1), rel=0, abs=1e-8)
+
+
+def test_a_student_t_with_huge_degrees_of_freedom_is_normal():
+    y = [-1.5, 0.2, 3]
+    found, at = likelihoods(
+        estep_of(f"{HYPERPARAMETERS}variable Y in real; Y ~ student_t(a * 1e17, p, b)", {"Y": y})
+    )
+    assert found == pytest.approx(stats.norm(at["p"], at["b"]).logpdf(y).sum(axis=1), rel=1e-10)
+
+
 @pytest.mark.parametrize("law", LAWS)
 def test_every_distribution_on_states(law):
     states = np.array([0, 0.25, 0.5, 1] if law in CONTINUOUS else [0, 1, 2, 5])

@@ -320,6 +320,20 @@ def test_the_entropy_is_that_of_the_discrete_variables():
     assert CIRCUIT.given({"Site": "a"}).entropy() == pytest.approx(stats.entropy([0.3, 0.7]))
 
 
+@pytest.mark.parametrize(
+    ("declared", "expected"),
+    [
+        ("count; Y ~ negative_binomial(3, 1e15)", stats.poisson.logpmf(2, 3)),
+        ("count; Y ~ negative_binomial(3, 2e4)", stats.nbinom.logpmf(2, 2e4, 2e4 / (3 + 2e4))),
+        ("real; Y ~ student_t(1e15, 0, 1)", stats.norm.logpdf(2)),
+        ("real; Y ~ student_t(3e4, 0, 1)", stats.t.logpdf(2, 3e4)),
+    ],
+)
+def test_a_density_near_its_limit_keeps_its_digits(declared, expected):
+    circuit = ddc.parse(f"variable Y in {declared}").compile()
+    assert circuit.given({"Y": 2}).log_evidence == pytest.approx(expected, abs=1e-9)
+
+
 def test_a_count_past_any_integer_has_quantiles():
     model = ddc.parse("input X in real; variable C in count; C | X ~ negative_binomial(exp(X), 3)")
     marginal = model.compile().given({"X": 75}).marginal("C")
