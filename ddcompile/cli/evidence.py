@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 MISSING = ("", "?")  # in a series, unless it is a state
 
+_COMPARISON = re.compile("[<>]|[=!]=")
+_COMMA = re.compile(r",(?![^\[(]*[\])])")  # between items; a bin has a comma of its own
+
 
 def read_evidence(network: "Network", findings: list[str] | None) -> dict[str, object]:
     """Each NAME=STATE under its declared name, or for an open loop as `Circuit.given` takes its series."""
@@ -28,15 +31,15 @@ def read_evidence(network: "Network", findings: list[str] | None) -> dict[str, o
 def _finding(network: "Network", word: str) -> tuple[str, object]:
     """Names and states may hold = themselves, so the word is split where both sides make sense."""
     splits = [(word[: sign.start()], word[sign.end() :]) for sign in re.finditer("=", word)]
-    if re.search("[<>]", word) and all(network.matcher.find(name) is None for name, _ in splits):
-        return word, True  # a test
-    if not splits:
+    if not splits and not _COMPARISON.search(word):
         raise EvidenceError(
             f"evidence is written NAME=STATE, not {word!r}; to ask about it, put --target first"
         )
     named = [
         (network.variable(name), text) for name, text in splits if network.matcher.find(name) is not None
     ]
+    if _COMPARISON.search(word) and all(_ends_equality(variable, text) for variable, text in named):
+        return word, True  # a test
     valid = [
         (variable, text) for variable, text in named if variable.measured or variable.find(text) is not None
     ]
@@ -50,11 +53,16 @@ def _finding(network: "Network", word: str) -> tuple[str, object]:
     return variable.name, number
 
 
+def _ends_equality(variable: "Variable", text: str) -> bool:
+    """Whether what follows NAME= is the rest of the test NAME==STATE, and not a state that begins with =."""
+    return text.startswith("=") and variable.find(text) is None
+
+
 def _several(variable: "Variable", text: str) -> object:
     """A set of states, written A,B, or their likelihoods, written A:0.2,B:0.9. None if the text is just a state."""
     if variable.find(text) is not None or not re.search("[,:]", text):
         return None
-    items = re.split(r",(?![^\[(]*[\])])", text)  # A bin has a comma of its own.
+    items = _COMMA.split(text)
     if all(":" not in item or variable.find(item) is not None for item in items):
         return {variable.states[variable.index(item)] for item in items}
     weights = {}
@@ -75,23 +83,29 @@ def _series_evidence(network: "Network", words: list[str] | None) -> dict[str, A
     from ddcompile.sequences.evidence import LoopColumns
 
     columns = LoopColumns(network)
+    variables = columns.flat.variables
     evidence: dict[str, Any] = {}
     for word in words or ():
         name, sign, text = word.partition("=")
         value: Any = text
-        if not columns.find(name) and ("<" in word or ">" in word):
+        found = columns.find(name)
+        if _COMPARISON.search(word) and (not found or _ends_equality(variables[found.column], text)):
             name, value = word, True
         elif not sign:
             raise EvidenceError(
                 f"evidence is written SERIES=A,B,C or NAME=STATE, not {word!r}; to ask about it, put --target first"
             )
-        elif (place := columns.place(name)).position is None and columns.looped(place.column):
-            value = _cells(columns.flat.variables[place.column], text)
+        else:
+            column, position = columns.place(name)
+            if position is None and columns.looped(column):
+                value = _cells(variables[column], text)
+            elif variables[column].states:
+                value = _several(variables[column], text) or text
         if evidence.setdefault(name, value) != value:
             raise EvidenceError(f"the evidence gives {name} twice")
     return evidence
 
 
 def _cells(variable: "Variable", text: str) -> list[str | None]:
-    cells = (cell.strip() for cell in text.split(","))
+    cells = (cell.strip() for cell in _COMMA.split(text))
     return [None if cell in MISSING and variable.find(cell) is None else cell for cell in cells]

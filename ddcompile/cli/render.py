@@ -7,7 +7,7 @@ import typer
 
 from ddcompile.cli.evidence import read_evidence
 from ddcompile.cli.options import Findings, Let, Memory, ModelFile
-from ddcompile.cli.sources import compile_source, posterior_of, read_source
+from ddcompile.cli.sources import compile_for, posterior_of, read_source
 from ddcompile.errors import Error
 from ddcompile.render.parts import DEPTH
 
@@ -48,13 +48,11 @@ def render(
         raise Error("--expanded opens the network's Dirichlets, so it takes no --circuit or --step")
     format_of(output)  # A wrong name is refused before any work.
     source = read_source(model, memory, let)
-    looped = source.network.loop is not None
     evidence = read_evidence(source.network, findings)
     if circuit:
         given = evidence if evidence or marginals else None
-        compile_source(source, () if looped else evidence).render(output, given, around, depth, step)
+        compile_for(source, evidence).render(output, given, around, depth, step)
     elif evidence or marginals:
-        posterior = posterior_of(source, evidence)
-        posterior.render(output, around, depth, expanded)
+        posterior_of(source, evidence).render(output, around, depth, expanded)
     else:
         Model(source.network).render(output, expanded, around, depth)

@@ -38,19 +38,27 @@ def show(
 
 
 def _described(source: Source, name: str, most: int | None) -> str:
-    from ddcompile.api.cpt import CPT
+    from ddcompile.api.names import variables_named
     from ddcompile.render import statements, text
     from ddcompile.render.sheets import as_text
 
     network, fit = source.network, source.fit
-    if fit and name in network.parameters:
-        estimates = fit.parameters()
-        return as_text(text.estimate_sections({each: estimates[each] for each in network.resolve(name)[1]}))
-    if name in network.parameters:
-        return as_text([f"{name} ~ {statements.Wording(network).prior(network.parameters[name])}"])
     if name in network.formulas:
         return as_text([f"let {name} = {statements.Wording(network).expression(network.formulas[name])}"])
-    if fit:
-        heading, newline, rest = fit.model.cpt(name).to_string(most).partition("\n")
-        return f"{heading}, at the fit's means{newline}{rest}"
-    return CPT(network, name).to_string(most)
+    if name in network.parameters or (network.matcher.find(name) is None and network.component(name)):
+        components = network.resolve(name)[1]
+        if fit:
+            estimates = fit.parameters()
+            return as_text(text.estimate_sections({each: estimates[each] for each in components}))
+        parameter = network.parameters[network.components[components[0]][0]]
+        return as_text([f"{parameter.name} ~ {statements.Wording(network).prior(parameter)}"])
+    return "\n\n".join(_table(source, variable, most) for variable in variables_named(network, name))
+
+
+def _table(source: Source, name: str, most: int | None) -> str:
+    from ddcompile.api.cpt import CPT
+
+    if source.fit is None:
+        return CPT(source.network, name).to_string(most)
+    heading, newline, rest = source.fit.model.cpt(name).to_string(most).partition("\n")
+    return f"{heading}, at the fit's means{newline}{rest}"

@@ -1,7 +1,7 @@
 """A command's MODEL, which may be a model file, a saved circuit or a saved fit, and the circuit for it."""
 
 import contextlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -56,7 +56,7 @@ def read_source(path: Path, memory: int | None = None, let: list[str] | None = N
 
 
 def compile_source(
-    source: Source, observed: Collection[str] = (), targets: Iterable[str] | None = None
+    source: Source, observed: Iterable[str] = (), targets: Iterable[str] | None = None
 ) -> "Circuit":
     """The circuit, with these variables always observed too, and for these targets if there are any.
 
@@ -73,21 +73,32 @@ def compile_source(
             if source.network is fit.prior.network
             else Circuit(FittedBackend(fit._learnt, source.network))
         )
-    named = [name for name in observed if name in source.network.variables]
-    if isinstance(observed, Mapping):  # A set of states or a likelihood leaves the variable open.
-        named = [name for name in named if not isinstance(observed[name], dict | set)]
-    return Circuit(backend_for(source.saved.specialised(named, targets)))
+    return Circuit(backend_for(source.saved.specialised(observed, targets)))
+
+
+def compile_for(
+    source: Source, evidence: dict[str, object], targets: Iterable[str] | None = None
+) -> "Circuit":
+    """The circuit in which the variables that this evidence gives outright are always observed.
+
+    A test, a set of states or a likelihood leaves its variable open. An open loop has one circuit for all evidence.
+    """
+    variables = {} if source.network.loop else source.network.variables
+    observed = [
+        name for name, value in evidence.items() if name in variables and not isinstance(value, dict | set)
+    ]
+    return compile_source(source, observed, targets)
 
 
 def posterior_of(
     source: Source, evidence: dict[str, object], targets: Iterable[str] | None = None
 ) -> "Posterior":
-    """From a circuit that is compiled for this evidence. An open loop has one circuit for all."""
-    if source.network.loop:
-        return compile_source(source, (), targets).given(evidence)
+    """From a circuit that is compiled for this evidence."""
     try:
-        return compile_source(source, evidence, targets).given(evidence)
+        return compile_for(source, evidence, targets).given(evidence)
     except ImpossibleEvidenceError:
+        if source.network.loop:
+            raise
         # That circuit cannot withdraw a finding, so another looks for those that conflict.
         with contextlib.suppress(TooLargeError):
             tests = evidence.keys() - source.network.variables.keys()

@@ -40,7 +40,7 @@ def uai(
     import ddcompile as ddc
     from ddcompile.formats.competition import read_evidence, read_instance, read_query
 
-    loaded = ddc.Model(read_instance(model))
+    loaded = ddc.Model(read_instance(model).closed("uai"))
     if not all(loaded.variables.values()):
         raise Error(f"{model} has real variables, and the competition's tasks are for discrete ones")
     asked = list(loaded.variables)

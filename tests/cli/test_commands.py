@@ -134,6 +134,39 @@ def test_a_compiled_circuit_answers_as_its_model_does(tmp_path, name, finding):
         run("query", tmp_path / "c.ddc")
 
 
+@pytest.mark.parametrize(("name", "observed"), [("sprinkler", "Wet"), ("weather", "Weather")])
+def test_an_observed_variable_or_series_is_named_in_any_letter_case(name, observed):
+    report = run("compile", MODELS / f"{name}.ddm", "--observed", observed.lower())
+    assert ["observed", observed] in [line.split() for line in report.splitlines()]
+
+
+@pytest.mark.parametrize("test", ["Wet==yes", "Wet != no", "Wet==yes and Wet!=no"])
+def test_an_equality_is_a_test(test):
+    assert ask(SPRINKLER, test, "-t", "Rain")["marginals"]["Rain"]["yes"] == pytest.approx(RAIN)
+
+
+@pytest.mark.parametrize(
+    ("findings", "probability"),
+    [
+        (["Age=[0, 18),,[18, 65)"], 0.3 * 0.7),
+        (["Age=3,20"], 0.3 * 0.7),
+        (["Age[1]=[0, 18)", "Size[2]=small,large"], 0.3 * 0.7),
+        (["Size[2]=small:0.5,medium:1"], 0.2 * 0.5 + 0.3),
+        (["Size[2]==small"], 0.2),
+        (["Size[2]!=small"], 0.8),
+    ],
+)
+def test_an_open_loop_takes_bins_sets_and_likelihoods(tmp_path, findings, probability):
+    (tmp_path / "m.ddm").write_text(
+        """for t in 1.. {
+            variable Age[t] in bins(0, 18, 65); variable Size[t] in {small, medium, large}
+            Age[t] ~ [0.3, 0.7]; Size[t] ~ [0.2, 0.3, 0.5]
+        }"""
+    )
+    assert ask(tmp_path / "m.ddm", *findings)["log_evidence"] == pytest.approx(math.log(probability))
+    assert f"P(evidence) = {probability:.4g}" in run("query", tmp_path / "m.ddm", *findings)
+
+
 @pytest.mark.parametrize(
     ("words", "shown"),
     [
@@ -184,6 +217,8 @@ def main(monkeypatch):
         (["render", SPRINKLER, "-o", "absent/a.svg"], "cannot write"),
         (["compile", SPRINKLER, "-o", "a.txt"], ".ddc or .ac"),
         (["compile", SPRINKLER, "--target", "Snow"], "no variable 'Snow'"),
+        (["compile", SPRINKLER, "--observed", "Wett", "-o", "a.ddc"], "did you mean 'Wet'"),
+        (["uai", "PR", MODELS / "weather.ddm"], "open loop"),
         (["compile", MODELS / "gaussian.ddm", "-o", "a.ac"], "no real variables"),
         (["learn", MODELS / "gaussian.ddm", MODELS / "linkage.csv"], "nothing to learn"),
     ],

@@ -25,6 +25,17 @@ def test_show_lists_the_model_or_prints_tables():
         run("show", SPRINKLER, "Wett")
 
 
+def test_show_takes_a_series_or_a_component():
+    regimes = Path(SPRINKLER).with_name("regimes.ddm")
+    assert run("show", regimes, "State") == run("show", regimes, "State[1]") + "\n" + run(
+        "show", regimes, "State[2]"
+    )
+    assert (
+        run("show", SPRINKLER, "P(Sprinkler=yes | Rain=yes)")
+        == "P(Sprinkler | Rain=yes) ~ dirichlet(99, 1)\n"
+    )
+
+
 def test_samples_come_in_parts_and_follow_the_posterior(tmp_path):
     run("sample", SPRINKLER, "Wet=yes", "-n", 400_000, "--seed", 1, "-o", tmp_path / "cases.parquet")
     cases = pd.read_parquet(tmp_path / "cases.parquet")
