@@ -131,7 +131,7 @@ class Circuit(Tabular):
 
         focus = focus_on(around, depth, step)
         posterior = None if evidence is None else self.given(evidence)
-        answers, caption = (None, []) if posterior is None else (posterior.answers, posterior._heading())
+        answers, caption = (None, []) if posterior is None else (posterior.answers, posterior.summary)
         if picture := self.backend.draw(answers, focus, caption):
             return picture.written(path)
         if step is not None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ddcompile.errors import EvidenceError
+from ddcompile.inference.arguments import positive_count
 from ddcompile.language.writer import distribution_text, row_texts
 from ddcompile.model.dependences import parameters_used
 from ddcompile.model.network import Network
@@ -126,13 +127,15 @@ class CPT(Tabular):
                 parameter = self._network.parameters[row.parameter]
                 if texts[position].startswith("dirichlet("):
                     texts[position] = prior(parameter)
+                elif parameter.inline:  # The steps of an open loop share it.
+                    texts[position] = f"{parameter.name} ~ {prior(parameter)}"
                 else:
                     texts[position] += f" with {parameter.name} ~ {prior(parameter)}"
         return texts
 
     def to_string(self, max_rows: int | None = None) -> str:
         """The table as `print` shows it, but with every row and state unless `max_rows` is given."""
-        return as_text(self._sections(max_rows))
+        return as_text(self._sections(None if max_rows is None else positive_count("max_rows", max_rows)))
 
     def _sections(self, most: int | None = MOST_ITEMS) -> list[Section]:
         """With `most` None, every row and state."""

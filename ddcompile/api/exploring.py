@@ -9,6 +9,7 @@ from ddcompile.api.circuit import Circuit
 from ddcompile.backends.unrolled import UnrolledBackend
 from ddcompile.errors import EvidenceError
 from ddcompile.explorer.session import Session
+from ddcompile.inference.arguments import positive_count
 from ddcompile.render.parts import Focus
 from ddcompile.sequences.evidence import SeriesEvidence
 
@@ -33,14 +34,13 @@ def session_for(
         if steps is not None:
             raise EvidenceError("steps is for a model with an open loop, such as 'for t in 1.. { }'")
         return Session(circuit, evidence, focus, tables, means)
-    if steps is not None and not (hasattr(steps, "__index__") and steps >= 1):
-        raise EvidenceError(f"steps must be a whole number from 1 up, not {steps!r}")
+    steps = None if steps is None else positive_count("steps", steps)
     series = SeriesEvidence(backend.columns, evidence)
     needed = series.horizon(series.tests)
     if steps is not None and steps < needed:
         raise EvidenceError(
             f"the evidence has {needed:,} steps, which is more than the {steps:,} to be shown"
         )
-    length = max(needed, STEPS) if steps is None else int(steps)
+    length = max(needed, STEPS) if steps is None else steps
     unrolled = Circuit(backend.unrolled(length, "explore"))
     return Session(unrolled, series.by_step() | series.tests, focus, lambda: tables().unroll(length), means)

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ddcompile.api.assessment import Assessment
+from ddcompile.api.fitting import learnt_from
 from ddcompile.api.model import Model
 from ddcompile.api.predictions import Predictions
-from ddcompile.api.solving import learnt_from, model_at
 from ddcompile.backends.fitted import FittedBackend
 from ddcompile.errors import DataError, Error, EvidenceError, TooLargeError
 from ddcompile.explorer import require
@@ -22,6 +22,7 @@ from ddcompile.formats.files import FilePath, split_name
 from ddcompile.inference.arguments import Seed, generator
 from ddcompile.inference.estimates import Estimate
 from ddcompile.learning.em import PointEstimate
+from ddcompile.learning.plug_in import network_at
 from ddcompile.learning.result import BYTES_PER_DRAWN, Learnt, Result
 from ddcompile.learning.saved import read_fit, write_fit
 from ddcompile.model.cases import require_inputs
@@ -80,7 +81,7 @@ class Fit(Predictions, Assessment, Tabular):
 
         EM's means are given the expected counts. The uncertainty is lost, so `given` and `batch` predict better.
         """
-        return model_at(self._result.space, self._result.means())
+        return Model(network_at(self._result.space, self._result.means()))
 
     @cached_property
     def mode(self) -> Model:
@@ -89,7 +90,7 @@ class Fit(Predictions, Assessment, Tabular):
             raise EvidenceError(
                 "only EM finds the mode; learn with method='em', or take the means in fit.model"
             )
-        return model_at(self._result.space, self._result.mode)
+        return Model(network_at(self._result.space, self._result.mode))
 
     def solve(self, evidence: Mapping[str, Any] | None = None) -> Solution:
         """The best policies for a new case, whose expected utility averages over the posterior. See `Model.solve`."""
@@ -209,12 +210,13 @@ def load_fit(path: FilePath, *, memory: float | None = None) -> Fit:
     """The fit that `Fit.save` wrote to a .ddf file. `memory` replaces the budget that it was learnt with."""
     saved, result = read_fit(path, memory)
 
-    def summed(method: str) -> Result:
+    def refitted(method: str) -> Result:
         settings = replace(saved.settings, method=method)
         return learnt_from(saved.network, saved.cases, settings, generator(saved.seed)).result
 
     if result is None:
-        # The method that was asked for takes the very same steps, though with less memory "auto" may sample.
-        result = summed(saved.settings.method)
-        result = result if result.exact else summed("exact")
+        # An exact posterior that needs a circuit is not stored. The method that was asked for takes the very same
+        # steps, though with less memory "auto" may sample.
+        result = refitted(saved.settings.method)
+        result = result if result.exact else refitted("exact")
     return Fit(saved.learnt(result))

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ddcompile.api.fit import Fit
+from ddcompile.api.fitting import learnt_from
 from ddcompile.api.model import Model
-from ddcompile.api.solving import learnt_from
 from ddcompile.engine.runner import check_device
 from ddcompile.errors import Error, EvidenceError, ModelError, listing, suggestion
-from ddcompile.inference.arguments import Seed, generator
+from ddcompile.inference.arguments import Seed, generator, positive_count
 from ddcompile.inference.expectation import event_test
 from ddcompile.learning import methods
 from ddcompile.learning.result import Effort, Settings
@@ -92,8 +92,8 @@ def _check(model: Any, table: Any, counts: Any, method: Any, effort: Effort) -> 
     if table is None and counts is not None:
         raise EvidenceError("counts= names a column of the table, which was not given")
     for name, number in effort._asdict().items():
-        if number is not None and not (isinstance(number, int | np.integer) and 0 < number < 2**63):
-            raise Error(f"{name} is a whole number from 1 up, not {number!r}")
+        if number is not None:
+            positive_count(name, number, Error)
 
 
 def _check_long(method: str, selected: object, scheduler: str | None) -> None:

@@ -62,12 +62,14 @@ class Model(Tabular):
 
     @staticmethod
     def from_pgmpy(network: Any) -> Model:
+        """The same network as one of pgmpy's."""
         from ddcompile.formats.peers import from_pgmpy
 
         return Model(from_pgmpy(network))
 
     @staticmethod
     def from_pyagrum(network: Any) -> Model:
+        """The same network as one of pyAgrum's."""
         from ddcompile.formats.peers import from_pyagrum
 
         return Model(from_pyagrum(network))
@@ -123,7 +125,7 @@ class Model(Tabular):
         return CPT(self.network, name)
 
     def parents(self, name: str) -> tuple[str, ...]:
-        """In the order of the table's axes. A decision's are what it is declared to know."""
+        """A variable's parents, in the order of its CPT's axes. A decision's are what it is declared to know."""
         return self.network.predecessors(self.network.variable(name).name)
 
     def markov_blanket(self, name: str) -> tuple[str, ...]:
@@ -171,7 +173,7 @@ class Model(Tabular):
             cases = read_cases(data, self.network, counts)
         elif counts is not None:
             raise EvidenceError("counts= names a column of data=, which was not given")
-        source = SavedCircuit(self.network, (), memory, cases, ())
+        source = SavedCircuit(self.network, memory=memory, cases=cases)
         return Circuit(backend_for(source.specialised(observed, targets)))
 
     def solve(self, evidence: Mapping[str, Any] | None = None, *, memory: float | None = None) -> Solution:
@@ -189,7 +191,7 @@ class Model(Tabular):
         from ddcompile.formats.saved import SavedCircuit
 
         network = self.network
-        return lru_cache(1)(lambda memory: Decider(SavedCircuit(network, (), memory, None, ())))
+        return lru_cache(1)(lambda memory: Decider(SavedCircuit(network, memory=memory)))
 
     def map(self, evidence: Evidence = None, *, seconds: float = 60, memory: float | None = None) -> Optimum:
         """The most probable states of all the variables, even where no circuit fits.
@@ -202,16 +204,18 @@ class Model(Tabular):
 
     def unroll(self, steps: int) -> Model:
         """The first `steps` steps of an open loop, as an ordinary model."""
+        from ddcompile.inference.arguments import positive_count
         from ddcompile.model.unrolling import unrolled
 
         if self.network.loop is None:
             raise ModelError("this model has no open loop, such as 'for t in 1.. { }', to unroll")
-        if not isinstance(steps, int | np.integer) or steps < 1:
-            raise ModelError(f"steps must be a whole number from 1 up, not {steps!r}")
-        return Model(unrolled(self.network, int(steps)))
+        return Model(unrolled(self.network, positive_count("steps", steps, ModelError)))
 
     def do(self, assignments: Mapping[Any, Any]) -> Model:
-        """The model in which these variables are set from outside, whatever their parents say."""
+        """The intervention do(X = x): the model in which these variables are set, whatever their parents say.
+
+        Each gets a state, a number, or a distribution such as {"no": 0.5, "yes": 0.5}.
+        """
         from ddcompile.model.decisions import with_decision_order, with_no_forgetting
 
         network = self.network.closed("do")
@@ -222,9 +226,10 @@ class Model(Tabular):
     def with_priors(
         self, exponent: float | None = None, *, strength: float | None = None, only: Names | None = None
     ) -> Model:
-        """Every row as `dirichlet(exponent)`, or centred on its numbers with the weight of `strength` cases.
+        """The model with a Dirichlet prior on every row of its CPTs.
 
-        `only` names the variables whose rows are meant.
+        `exponent` is one pseudo-count for every entry. `strength` instead centres each prior on the row's numbers,
+        with that equivalent sample size. `only` names the variables whose rows are meant.
         """
         return self._edited(with_priors(self.network, exponent, strength, only))
 
@@ -349,7 +354,7 @@ class RelaxedModel(Model):
     def __init__(self, network: Network, memory: float | None) -> None:
         super().__init__(network)
         self.memory = memory
-        self._usual = self._circuit(memory, (), None)  # What cannot be relaxed is refused now.
+        self._usual = self._circuit(memory, [], None)  # What cannot be relaxed is refused now.
 
     def compile(
         self,
@@ -360,26 +365,25 @@ class RelaxedModel(Model):
         data: Any = None,
         counts: str | None = None,
     ) -> Circuit:
+        from ddcompile.backends.base import as_list
+        from ddcompile.inference.arguments import budget
+
         if data is not None or counts is not None:
             raise EvidenceError("a relaxed model takes no data=; use ddc.learn(model, table, method='bp')")
-        if memory is None and observed == () and targets is None:
+        observed = as_list(observed)
+        if memory is None and not observed and targets is None:
             return self._usual
-        return self._circuit(
-            self.memory if memory is None else min(memory, self.memory or math.inf), observed, targets
-        )
+        least = self.memory if memory is None else min(budget(memory), self.memory or math.inf)
+        return self._circuit(least, observed, None if targets is None else as_list(targets))
 
-    def _circuit(
-        self, memory: float | None, observed: Iterable[str], targets: Iterable[str] | None
-    ) -> Circuit:
+    def _circuit(self, memory: float | None, observed: list[str], targets: list[str] | None) -> Circuit:
         from ddcompile.api.circuit import Circuit
         from ddcompile.backends.choice import backend_for
         from ddcompile.backends.relaxed import RelaxedBackend
         from ddcompile.formats.saved import SavedCircuit
         from ddcompile.inference.relax import Relaxed
 
-        observed = [observed] if isinstance(observed, str) else list(observed)
-        targets = targets if targets is None or isinstance(targets, str) else list(targets)
-        source = SavedCircuit(self.network, (), memory, None, (), patient=False)
+        source = SavedCircuit(self.network, memory=memory, patient=False)
         try:
             return Circuit(backend_for(source.specialised(observed, targets)))
         except TooLargeError:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.base import Answers, Backend, Event, Names
+from ddcompile.backends.base import Answers, Backend, Event, Names, as_list
 from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, TooLargeError
 from ddcompile.formats.files import FilePath
 from ddcompile.render.parts import DEPTH, MOST_DRAWN_UNASKED, focus_on
@@ -33,14 +33,6 @@ def answers_for(backend: Backend, findings: Evidence) -> Answers:
 
         blame(error, backend.flat, partial(_answers, backend), findings, backend.source.observed)
         raise
-
-
-@cache
-def _reasons() -> Any:
-    """A plain query does not load them."""
-    from ddcompile.api import reasons
-
-    return reasons
 
 
 def _answers(backend: Backend, findings: Evidence) -> Answers:
@@ -71,7 +63,7 @@ class Posterior(Tabular):
         self._backend = backend
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Posterior, (self.answers, self._backend)
+        return type(self), (self.answers, self._backend)
 
     def given(self, evidence: Evidence = None) -> Posterior:
         """The posterior with these findings too. Two findings on one variable both hold, so likelihoods multiply."""
@@ -81,8 +73,9 @@ class Posterior(Tabular):
         known, tests = split_tests(backend.network, answers.findings())
         more, further = split_tests(backend.network, evidence)
         findings = combined(backend.network, known, answers.log_scale(), more)
-        for text in (text for text in further if tests.get(text, further[text]) != further[text]):
-            raise ImpossibleEvidenceError(f"the evidence already says the opposite about {text}")
+        for text, holds in further.items():
+            if tests.get(text, holds) != holds:
+                raise ImpossibleEvidenceError(f"the evidence already says the opposite about {text}")
         return Posterior(
             answers_for(backend, findings | tests | further if tests or further else findings), backend
         )
@@ -140,7 +133,7 @@ class Posterior(Tabular):
         """The posterior of each component of the named parameters, or of all, with `mean`, `std` and `interval()`."""
         if names is None:
             return self.answers.parameters(None)
-        variables, components = self.answers.network.resolve(names)
+        variables, components = self.answers.network.resolve(as_list(names))
         if variables:
             raise EvidenceError(f"{variables[0]} is a variable, and a parameter is needed here")
         return self.answers.parameters(components)
@@ -188,14 +181,18 @@ class Posterior(Tabular):
 
         That is the event's log odds with the finding, less its log odds with only the other findings.
         """
-        return _reasons().explain(self.answers, partial(_answers, self._backend), event)
+        from ddcompile.api.reasons import explain
+
+        return explain(self.answers, partial(_answers, self._backend), event)
 
     def conflict(self) -> float:
         """The conflict measure: ln of the product of each finding's probability, over their joint probability.
 
         Above zero, the findings are less likely together than apart, which suggests that one is wrong.
         """
-        return _reasons().conflict(self.answers, partial(_answers, self._backend))
+        from ddcompile.api.reasons import conflict
+
+        return conflict(self.answers, partial(_answers, self._backend))
 
     def sensitivity(self, event: Event) -> Sensitivities:
         """Sensitivity analysis: the derivative of the event's probability by each CPT entry and parameter, largest
@@ -203,14 +200,18 @@ class Posterior(Tabular):
 
         The rest of a row co-varies in proportion. The result's `plot()` draws a tornado plot.
         """
-        return _reasons().sensitivity(self.answers, event)
+        from ddcompile.api.reasons import sensitivity
+
+        return sensitivity(self.answers, event)
 
     def tune(self, event: Event, to: float) -> Ranking:
         """Parameter tuning: the value at which each CPT entry alone gives the event the probability `to`.
 
         The smallest change comes first, and an entry that cannot get there is left out.
         """
-        return _reasons().tune(self.answers, event, to)
+        from ddcompile.api.reasons import tune
+
+        return tune(self.answers, event, to)
 
     def importance(self, event: Event) -> Ranking:
         """The importance measures of fault tree analysis, for a top event such as {"Top": True}.
@@ -218,7 +219,9 @@ class Posterior(Tabular):
         Each unobserved root has `birnbaum`, `fussell_vesely`, and the risk's `achievement_worth` and
         `reduction_worth`.
         """
-        return _reasons().importance(self.answers, event)
+        from ddcompile.api.reasons import importance
+
+        return importance(self.answers, event)
 
     def entropy(self, names: Names | None = None) -> float:
         """The joint entropy in nats of the named variables, or of all."""
@@ -236,7 +239,9 @@ class Posterior(Tabular):
         With `costs`, it is in nats per unit of cost, and the candidates are by default those that have one.
         """
         if costs is not None:
-            return _reasons().by_cost(self.answers, target, candidates, costs)
+            from ddcompile.api.reasons import by_cost
+
+            return by_cost(self.answers, target, candidates, costs)
         return self.answers.most_informative(target, candidates)
 
     def render(
@@ -252,10 +257,12 @@ class Posterior(Tabular):
         evidence = {
             name: value for name, value in self.evidence.items() if name in self.answers.network.variables
         }
-        beliefs = Beliefs(self.marginals(), self._known_parameters, evidence, self._heading())
+        beliefs = Beliefs(self.marginals(), self._known_parameters, evidence, self.summary)
         return draw_network(self.answers.network, focus_on(around, depth), expanded, beliefs).written(path)
 
-    def _heading(self) -> list[str]:
+    @property
+    def summary(self) -> list[str]:
+        """The lines above the printed table: the evidence, its probability, and how far to trust the answers."""
         from ddcompile.render.text import evidence_lines
 
         try:
@@ -298,7 +305,7 @@ class Posterior(Tabular):
         return [*marginal_sections(marginals), *rest]
 
     def _sections(self) -> list[Section]:
-        return [*self._heading(), *self._marginal_sections(), *self._parameter_sections()]
+        return [*self.summary, *self._marginal_sections(), *self._parameter_sections()]
 
     def _repr_html_(self) -> str:
         if len(self.answers.network.variables) > MOST_DRAWN_UNASKED:

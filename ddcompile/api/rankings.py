@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ddcompile.errors import EvidenceError
+from ddcompile.inference.arguments import positive_count
 from ddcompile.render.sheets import Section, Sheet, Tabular
 
 if TYPE_CHECKING:
@@ -62,8 +63,7 @@ class Sensitivities(Ranking):
         """
         from ddcompile.render.plots import plot_tornado
 
-        if not (isinstance(count, int | np.integer) and count > 0):
-            raise EvidenceError(f"count is a whole number from 1 up, not {count!r}")
+        count = positive_count("count", count)
         if not (isinstance(spread, int | float | np.number) and 0 < spread <= 1):
             raise EvidenceError(f"spread is a share of each value, above 0 and at most 1, not {spread!r}")
         base, swings = self._curves[0].holds, {}

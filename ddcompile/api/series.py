@@ -54,7 +54,8 @@ class SeriesPosterior(Posterior):
         """The unrolled network. See `Posterior.render`."""
         return Posterior(self.answers.closed("render"), self._backend).render(path, around, depth, expanded)
 
-    def _heading(self) -> list[str]:
+    @property
+    def summary(self) -> list[str]:
         from ddcompile.render.text import evidence_lines
 
         evidence, columns = self.answers.evidence, self.answers.columns
@@ -84,7 +85,7 @@ class SeriesPosterior(Posterior):
         shown = list(itertools.islice(names, MOST_ITEMS + 1))
         rest = ["and later steps, which series(name) gives"] * (len(shown) > MOST_ITEMS)
         sections = marginal_sections({name: marginals[name] for name in shown[:MOST_ITEMS]})
-        return [*self._heading(), *sections, *rest, *self._parameter_sections()]
+        return [*self.summary, *sections, *rest, *self._parameter_sections()]
 
     _repr_html_ = Tabular._repr_html_
 

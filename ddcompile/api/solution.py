@@ -14,12 +14,13 @@ from ddcompile.backends.deciding import Decider
 from ddcompile.compiler.factors import aligned
 from ddcompile.compiler.planner import ADVICE
 from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, TooLargeError
+from ddcompile.inference.arguments import positive_count
 from ddcompile.inference.conflicts import blame
 from ddcompile.inference.induction import TIE, ActionValues
 from ddcompile.model.readonly import ReadOnlyDict
 from ddcompile.model.variables import State, Variable
 from ddcompile.render.sheets import Section, Sheet, Tabular, as_text
-from ddcompile.render.style import probability
+from ddcompile.render.style import counted, probability
 from ddcompile.render.summaries import state_name
 from ddcompile.render.text import evidence_lines
 
@@ -125,7 +126,7 @@ class Policy(Tabular, Mapping[Situation, State]):
         numbers = ["probability"] * bool(self.known)
         numbers += [f"if {state_name(state)}" for state in self._states] if few else ["utility"]
         header = (*self.known, f"best {self.decision}", *numbers)
-        rest = [f"and {len(possible) - len(rows):,} more situations"] * (len(rows) < len(possible))
+        rest = [f"and {counted(len(possible) - len(rows), 'more situation')}"] * (len(rows) < len(possible))
         return [Sheet(header, rows, tuple(range(len(self.known) + 1, len(header)))), *rest]
 
     __repr__ = Tabular.__str__
@@ -210,7 +211,7 @@ class Solution(Tabular):
 
     def to_string(self, max_rows: int | None = None) -> str:
         """The solution as `print` shows it, but with every situation of each policy unless `max_rows` is given."""
-        return as_text(self._sections(max_rows))
+        return as_text(self._sections(None if max_rows is None else positive_count("max_rows", max_rows)))
 
     def _sections(self, most: int | None = MOST_ROWS) -> list[Section]:
         heading = evidence_lines(self.evidence, None, self.exact)

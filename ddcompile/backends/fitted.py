@@ -108,10 +108,11 @@ class ImputingBackend(Backend):
 
         return program, recorded
 
-    def _spread(self, found: np.ndarray, blank: float) -> np.ndarray:
-        spread = np.full((*found.shape[:-1], len(self._counted)), blank, found.dtype)
-        spread[..., self._counted] = found
-        return spread
+    def _with_skipped(self, found: np.ndarray, blank: float) -> np.ndarray:
+        """The counted rows' answers, with `blank` for the others."""
+        every = np.full((*found.shape[:-1], len(self._counted)), blank, found.dtype)
+        every[..., self._counted] = found
+        return every
 
     def score(self, rows: Rows, targets: Sequence[str], device: str) -> Scores:
         log_evidence, answers, _, converged = score_rows(
@@ -119,12 +120,12 @@ class ImputingBackend(Backend):
         )
         assert converged is not None
         return Scores(
-            self._spread(log_evidence, np.nan),
-            self._spread(answers, np.nan),
+            self._with_skipped(log_evidence, np.nan),
+            self._with_skipped(answers, np.nan),
             False,
-            self._spread(converged, True),
+            self._with_skipped(converged, True),
         )
 
     def map_rows(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
         programs, recorded = self._prepared(rows)
-        return self._spread(explain_rows(programs, self.network, recorded, targets, device), -1)
+        return self._with_skipped(explain_rows(programs, self.network, recorded, targets, device), -1)

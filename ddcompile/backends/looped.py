@@ -181,9 +181,9 @@ class LoopBackend(UnrolledBackend):
             if self.integrable(error) and self.network.linked and cases.steps.lengths.max() <= FEW_STEPS:
                 return None
             raise
-        for name in (name for name in self.source.observed if name not in averaged.chain.readings.complete):
+        if absent := [name for name in self.source.observed if name not in averaged.chain.readings.complete]:
             raise DataError(
-                "this circuit was compiled with observed=[...], so it needs every step", column=name
+                "this circuit was compiled with observed=[...], so it needs every step", column=absent[0]
             )
         integrated = self.network.linked and averaged.chain.readings.hides_parent(targets)
         return None if integrated and cases.steps.lengths.max() <= FEW_STEPS else averaged

@@ -14,7 +14,7 @@ from ddcompile.errors import Error, TooLargeError
 
 if TYPE_CHECKING:
     from ddcompile import Explanation, Posterior
-    from ddcompile.render.sheets import Section
+    from ddcompile.cli.reasons import Reasons
 
 
 class _Answers(NamedTuple):
@@ -26,7 +26,7 @@ class _Answers(NamedTuple):
     exact: bool
     converged: bool
     remarks: list[str]
-    reasons: tuple[dict[str, Any], list["Section"]] = ({}, [])
+    reasons: "Reasons | None" = None
 
 
 def query(
@@ -160,7 +160,8 @@ def _json(answers: _Answers, posterior: "Posterior", source: Source) -> str:
         result |= {"map": dict(answers.best), "map_log_probability": finite(answers.best.log_probability)}
     if answers.entropy is not None:
         result["entropy"] = finite(answers.entropy)
-    result |= answers.reasons[0]
+    if answers.reasons is not None:
+        result |= answers.reasons.fields
     # A measured variable may come from draws of the parameters, where all else is exact.
     exact = answers.exact and all(getattr(marginal, "exact", True) for marginal in answers.marginals.values())
     if source.fit is not None or not exact:
@@ -180,11 +181,13 @@ def _text(answers: _Answers, posterior: "Posterior", evidence: dict[str, object]
         if targeted or name not in evidence or isinstance(evidence[name], dict | set)
     }
     sections = [
-        *posterior._heading(),
+        *posterior.summary,
         *([] if answers.entropy is None else [f"Entropy = {answers.entropy:.6g} nats"]),
         *text.marginal_sections(marginals, text.MOST_STATES if terminal else None),
         *text.estimate_sections(answers.parameters),
     ]
     if answers.best is not None:
         sections += text.explanation_sections(answers.best, answers.best.log_probability)
-    return as_text([*sections, *answers.reasons[1]], bars=terminal)
+    if answers.reasons is not None:
+        sections += answers.reasons.sections
+    return as_text(sections, bars=terminal)

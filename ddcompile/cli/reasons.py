@@ -1,7 +1,7 @@
 """The options of `query` that intervene, explain and choose the next test."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ddcompile.cli.evidence import read_evidence
 from ddcompile.cli.options import named_numbers
@@ -14,8 +14,15 @@ if TYPE_CHECKING:
     from ddcompile.render.sheets import Section
 
 
+class Reasons(NamedTuple):
+    """What --explain and --next-test add to the JSON, and to the text."""
+
+    fields: dict[str, Any]
+    sections: list["Section"]
+
+
 def intervened(source: Source, words: list[str], asked: list[str] | None) -> Source:
-    """For questions about these variables, or about all."""
+    """The source under --do, for questions about the `asked` variables, or about all."""
     network = source.network.closed("--do")
     do: dict[Any, object] = read_evidence(network, words)
     if source.saved.cases is not None:
@@ -30,8 +37,7 @@ def intervened(source: Source, words: list[str], asked: list[str] | None) -> Sou
 
 def reasons(
     posterior: "Posterior", event: str | None, next_test: str | None, costs: list[str] | None
-) -> tuple[dict[str, Any], list["Section"]]:
-    """What to add to the JSON, and to the text."""
+) -> Reasons:
     from ddcompile.api.rankings import Ranking
     from ddcompile.cli.results import finite
 
@@ -49,7 +55,7 @@ def reasons(
         sections += Ranking(
             gains, ("next test", f"nats about {next_test}{' per cost' * bool(costs)}")
         ).sheet()
-    return found, sections
+    return Reasons(found, sections)
 
 
 def _event(posterior: "Posterior", word: str) -> Any:

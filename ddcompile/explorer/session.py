@@ -167,7 +167,7 @@ class Session:
             names = posterior.answers.network.variables.keys() - self.network.inputs
             marginals = {name: posterior.marginal(name) for name in names}
         components = [name for names in self._components.values() for name in names]
-        return {**marginals, **estimates(posterior, components)}, posterior._heading()[1:]
+        return {**marginals, **estimates(posterior, components)}, posterior.summary[1:]
 
     def _card(
         self, node: Node, findings: Mapping[str, Any], beliefs: Mapping[str, Any], priors: Mapping[str, Any]

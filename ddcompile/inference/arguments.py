@@ -9,11 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ddcompile.errors import EvidenceError
+from ddcompile.errors import Error, EvidenceError
 
 CONTROL_GROUPS = "/sys/fs/cgroup"
 
 Seed = int | np.random.Generator | None
+
+
+def positive_count(name: str, number: object, error: type[Error] = EvidenceError) -> int:
+    """The argument with this name, if it is a whole number from 1 up."""
+    if not (isinstance(number, int | np.integer) and 0 < number < 2**63):
+        raise error(f"{name} is a whole number from 1 up, not {number!r}")
+    return int(number)
 
 
 def generator(seed: Seed) -> np.random.Generator:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ddcompile.data.space import ParameterSpace
 from ddcompile.model.dependences import parameters_used
 from ddcompile.model.edits import table_with
 from ddcompile.model.expressions import Component, Expression, Number, evaluate, substituted
@@ -14,6 +15,11 @@ from ddcompile.model.network import Network
 from ddcompile.model.parameters import Parameters
 from ddcompile.model.rows import component_values, expressions_of, fixed_table
 from ddcompile.model.statements import Draw, NoisyOr, Table
+
+
+def network_at(space: ParameterSpace, point: np.ndarray) -> Network:
+    """The declared network at one point of its parameter space."""
+    return plugged_in(space.declared, space.network.parameters.views(point))
 
 
 def plugged_in(network: Network, values: Mapping[str, np.ndarray]) -> Network:

@@ -39,6 +39,20 @@ def test_a_cpt_has_labels_and_priors():
     assert "dirichlet(1, 2, 7)" in cpt._repr_html_()
 
 
+def test_a_cpt_prints_as_many_rows_as_are_asked_for():
+    assert GARDEN.cpt("Wet").to_string(max_rows=3).endswith("and 1 more row")
+    for bad in (0, -1, "all"):
+        with pytest.raises(ddc.EvidenceError, match="max_rows is a whole number"):
+            GARDEN.cpt("Wet").to_string(bad)
+
+
+def test_a_row_that_the_steps_share_prints_its_prior():
+    model = ddc.parse(
+        "for t in 1.. { variable A[t] in 0..1 }\nA[1] ~ uniform\nfor t in 2.. { A[t] | A[t - 1] ~ dirichlet(1, 3) }"
+    )
+    assert str(model.cpt("A[2]")).endswith("0.75  P(A[t] | A[t-1]=1) ~ dirichlet(1, 3)")
+
+
 def test_every_kind_of_conditional_prints():
     model = ddc.parse(
         "parameter p ~ beta(2, 3)\nvariable A, B, C in {no, yes}\nA ~ [1 - p, p]\nB | A ~ noisy_or(0.5)\n"

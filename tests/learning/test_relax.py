@@ -138,3 +138,14 @@ def test_the_error_on_reference_networks(name, memory, error):
             for n, own in case["marginals"].items()
         ]
         assert posterior.converged and not posterior.exact and np.mean(misses) < error
+
+
+def test_a_relaxed_model_checks_its_arguments():
+    relaxed = lattice().relax(100_000)
+    assert relaxed.deleted
+    circuit = relaxed.compile(observed=np.array(["V00", "V01"]), targets=iter(["V11"]))
+    assert circuit.given({"V00": "a", "V01": "a"}).exact
+    with pytest.raises(ddc.EvidenceError, match="number of bytes"):
+        relaxed.compile(memory="1GiB")
+    with pytest.raises(ddc.EvidenceError, match="takes a state"):
+        relaxed.compile().given().probability(["V00"])

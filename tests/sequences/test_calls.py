@@ -85,6 +85,9 @@ def test_results_print_pickle_and_draw(circuit, truth, tmp_path):
         == pickle.loads(pickle.dumps(posterior.map()))
         == truth.map()
     )
+    copy = pickle.loads(pickle.dumps(posterior))
+    assert copy.steps == len(SEEN) and str(copy) == str(posterior)
+    assert copy.given({"Weather[9]": "wet"}).steps == 9
     nothing = circuit.given()
     assert (nothing.series("Weather").shape, nothing.log_evidence) == ((0, 2), 0)
     assert nothing.sample(2)["Weather"].shape == (2, 0) and "No evidence" in str(nothing)

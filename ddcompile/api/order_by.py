@@ -1,66 +1,23 @@
-"""From a network, a table and the settings to a posterior. Learning, updating and loading all come here."""
+"""The text of `order_by=`, which says which of a hidden variable's interchangeable states comes first."""
 
 from __future__ import annotations
 
-import contextlib
 import re
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ddcompile.api.model import Model
 from ddcompile.api.names import variables_named
-from ddcompile.compiler import planner
 from ddcompile.data.space import ParameterSpace
-from ddcompile.errors import EvidenceError, TooLargeError
-from ddcompile.inference.arguments import budget
-from ddcompile.learning import methods
+from ddcompile.errors import EvidenceError
 from ddcompile.learning.ordering import Order
-from ddcompile.learning.plug_in import plugged_in
-from ddcompile.learning.result import Learnt, Settings
+from ddcompile.learning.plug_in import network_at
 from ddcompile.model.network import Network
 from ddcompile.model.variables import Variable
-from ddcompile.tables import partitions
 
 
-def learnt_from(
-    network: Network,
-    table: Any,
-    settings: Settings,
-    random: np.random.Generator,
-    device: str = "cpu",
-    scheduler: str | None = None,
-) -> Learnt:
-    """The table may also be None, or `Cases` that were read before."""
-    try:
-        space = ParameterSpace(network, budget(settings.memory), settings.selection)
-        order = None if settings.order_by is None else _order(space, settings.order_by)
-        with partitions.connect(scheduler) if scheduler else contextlib.nullcontext():
-            spread = bool(scheduler) or partitions.is_frame(table)
-            data = methods.gather(space, table, settings.counts, spread, device, settings.method)
-            result = methods.solve(data, settings.method, random, settings.effort, order)
-            cases = data.cases
-    except TooLargeError as error:
-        if error.advice != planner.ADVICE:  # That names arguments of `compile`.
-            raise
-        method = "em" if network.loop else "bp"
-        raise error.reworded(advice=f"Raise the budget with memory=..., or use method={method!r}.") from None
-    return Learnt(
-        result, cases, int(random.integers(2**62)), device, settings, data.statistics.cases, data.usage
-    )
-
-
-def model_at(space: ParameterSpace, values: np.ndarray) -> Model:
-    return Model(plugged_in(space.declared, space.network.parameters.views(values)))
-
-
-def _variable(network: Network, name: str) -> Variable:
-    """A series stands for its repeating step, and may be written with the loop's index, as in Weather[t]."""
-    return network.variables[variables_named(network, name)[-1]]
-
-
-def _order(space: ParameterSpace, text: str) -> Order:
+def parse_order(space: ParameterSpace, text: str) -> Order:
     """The order that "P(Class)", "P(Y=yes | Class)" or "mean[Class]" names, or with a minus sign the reverse."""
     if indexed := re.fullmatch(r"\s*(-?)\s*(\w+)\[([^\]]+)\]\s*", str(text)):
         return _order_by_parameter(space, text.strip(), *indexed.groups())
@@ -84,7 +41,7 @@ def _order(space: ParameterSpace, text: str) -> Order:
             )
 
     def keys(means: np.ndarray) -> np.ndarray:
-        held = replace(model_at(space, means).network, loop=None)
+        held = replace(network_at(space, means), loop=None)
         circuit = Model(held).compile(targets=[hidden.name, *event], memory=space.memory)
         if event:
             chances = [circuit.given({hidden.name: label}).probability(event) for label in hidden.states]
@@ -93,6 +50,11 @@ def _order(space: ParameterSpace, text: str) -> Order:
         return np.array(chances) * (-1 if minus else 1)
 
     return Order(text.strip(), hidden.name, keys)
+
+
+def _variable(network: Network, name: str) -> Variable:
+    """A series stands for its repeating step, and may be written with the loop's index, as in Weather[t]."""
+    return network.variables[variables_named(network, name)[-1]]
 
 
 def _order_by_parameter(space: ParameterSpace, text: str, minus: str, stem: str, name: str) -> Order:
