@@ -6,6 +6,7 @@ import numpy as np
 
 from ddcompile.data.estep import EStep
 from ddcompile.data.space import Derived, ParameterSpace
+from ddcompile.data.statespace import StateSpaceEStep
 from ddcompile.data.statistics import SufficientStatistics
 from ddcompile.model.priors import prior_arguments
 from ddcompile.model.rows import parameters_of
@@ -39,6 +40,8 @@ def used_rows(space: ParameterSpace, statistics: SufficientStatistics) -> list[D
 def conjugate_components(estep: EStep) -> np.ndarray:
     """The components of the fixed Dirichlets that no formula and no other prior reads."""
     space = estep.space
+    if isinstance(estep, StateSpaceEStep):  # Its formulas have no slots, and it counts nothing.
+        return np.zeros(space.size, bool)
     arguments = (
         each for parameter in space.network.parameters.listed.values() for each in prior_arguments(parameter)
     )

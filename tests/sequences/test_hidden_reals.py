@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import optimize, stats
 
 import ddcompile as ddc
 
@@ -166,6 +167,27 @@ def test_learning_from_several_cases_is_that_of_the_unrolled_model(text, evidenc
     expected = ddc.learn(model.unroll(5), wide, method="em", seed=0)
     for name in ("stay", "high"):
         assert fit.parameters()[name].mean == pytest.approx(expected.parameters()[name].mean, abs=1e-4)
+
+
+def test_em_predicts_with_the_mode_of_a_beta_in_a_kalman_filter():
+    model = ddc.parse("""
+        parameter slope ~ beta(2, 2)
+        for t in 1.. { variable X[t], Y[t] in real; Y[t] | X[t] ~ normal(X[t], 0.5) }
+        X[1] ~ normal(0, 1)
+        for t in 2.. { X[t] | X[t - 1] ~ normal(slope * X[t - 1], 1) }
+    """)
+    readings = 3 * np.sin(np.arange(60) / 4)
+
+    def loss(slope):
+        loads = np.linalg.inv(np.eye(60) - slope * np.eye(60, k=-1))
+        law = stats.multivariate_normal(cov=loads @ loads.T + 0.25 * np.eye(60))
+        return -law.logpdf(readings) - stats.beta(2, 2).logpdf(slope)
+
+    mode = optimize.minimize_scalar(loss, bounds=(0, 1), options={"xatol": 1e-9}).x
+    fit = ddc.learn(model, {"Y": readings}, method="em")
+    assert fit.parameters()["slope"].mean == pytest.approx(mode, abs=1e-5)
+    for circuit in fit.circuit, fit.model.compile():
+        assert circuit.given({"X": [1.0]}).marginal("X[2]").mean == pytest.approx(mode, abs=1e-5)
 
 
 @pytest.mark.parametrize(("name", "message"), [("A", "put it on a grid"), ("U", "this is missing")])
