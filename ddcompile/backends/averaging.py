@@ -22,9 +22,9 @@ from ddcompile.errors import TooLargeError
 from ddcompile.formats.saved import SavedCircuit
 from ddcompile.inference.compiled import Compiled, core_of, parameters_only
 from ddcompile.inference.conditioned import Conditioned
-from ddcompile.inference.measured import sample_jointly
 from ddcompile.inference.row_program import affordable_draws
 from ddcompile.inference.rows import Rows, Scores
+from ddcompile.inference.sample import sample_jointly
 from ddcompile.lowering.draws import Draws
 from ddcompile.model.binding import needs_binding
 from ddcompile.model.dependences import parameters_used

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import scipy
 
-from ddcompile.gaussian.system import ROUNDING, Indices, System, dense_rows, finite, row_of, sparse_rows
+from ddcompile.gaussian.system import ROUNDING, Indices, System, dense_rows, finite, row_entries, sparse_rows
 
 CHUNK = 64  # variables per dense step
 
@@ -52,10 +52,10 @@ def _schedule(system: System, targets: Indices) -> np.ndarray:
     stack = ready[np.argsort(heights[ready], kind="stable")].tolist()
     order: list[int] = []
     while stack:
-        parents = row_of(system.weights, i := stack.pop())[0]
+        parents = row_entries(system.weights, i := stack.pop())[0]
         order += (*parents[sources[parents]].tolist(), i)  # A source waits for its first child.
         sources[parents] = False
-        below = row_of(children, i)[0]
+        below = row_entries(children, i)[0]
         waiting[below] -= 1
         stack += sorted(below[waiting[below] == 0].tolist(), key=heights.item, reverse=True)
     return np.append(np.array(order, dtype=int), np.flatnonzero(sources & (heights >= 0)))

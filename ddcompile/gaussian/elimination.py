@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from ddcompile.gaussian.system import Indices, Sparse, dense_rows, row_of, sparse_rows
+from ddcompile.gaussian.system import Indices, Sparse, dense_rows, row_entries, sparse_rows
 
 BLOCK = 48  # Up to this many columns, one dense step costs less than several sparse ones.
 
@@ -123,9 +123,9 @@ def _blocks(matrix: Sparse, unknowns: np.ndarray, afford: Afford) -> list[tuple[
     if len(unknowns) <= max(BLOCK, 4 * counts.max(initial=0)):
         return [(unknowns, unknowns[:0])] if len(unknowns) else []
     edges = min(counts @ counts, len(unknowns) ** 2)
-    afford(8 * edges, row_of(matrix, int(counts.argmax()))[0])
+    afford(8 * edges, row_entries(matrix, int(counts.argmax()))[0])
     links = (matrix.T.astype(bool) @ matrix.astype(bool)).tocsr()
-    near = {i: set(row_of(links, i)[0].tolist()) - {i} for i in unknowns.tolist()}
+    near = {i: set(row_entries(links, i)[0].tolist()) - {i} for i in unknowns.tolist()}
     heap = sorted((len(others), i) for i, others in near.items())
     later: dict[int, set[int]] = {}
     while len(near) > BLOCK:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ddcompile.gaussian.system import ROUNDING, System, row_of, sparse_rows
+from ddcompile.gaussian.system import ROUNDING, System, row_entries, sparse_rows
 
 Form = dict[int, float]
 
@@ -27,7 +27,7 @@ class Substitution:
         known = {one, *observed.tolist()}
         entries = 0
         for row in rows.tolist():
-            parents, weights = row_of(system.weights, row)
+            parents, weights = row_entries(system.weights, row)
             form = dict(zip(parents.tolist(), weights.tolist(), strict=True))
             form = self._reduced(form | {row: -1.0, one: system.intercepts.item(row)})
             system.afford(16 * (entries := entries + len(form)), "too many variables are defined", [row])

@@ -50,10 +50,10 @@ class System:
         intercepts, stds = np.array([(row.intercept, row.std) for row in rows], dtype=float).reshape(-1, 2).T
         return cls(network.names, weights, intercepts, stds, order, memory)
 
-    def network(self, name: str = "model") -> Network:
+    def network(self) -> Network:
         conditionals = {}
         for i, child in enumerate(self.names):
-            parents, weights = row_of(self.weights, i)
+            parents, weights = row_entries(self.weights, i)
             conditionals[child] = LinearGaussian(
                 child,
                 tuple(self.names[parent] for parent in parents),
@@ -61,7 +61,7 @@ class System:
                 tuple(weights.tolist()),
                 self.stds.item(i),
             )
-        return Network({child: Variable(child, ()) for child in self.names}, conditionals, name=name)
+        return Network({child: Variable(child, ()) for child in self.names}, conditionals)
 
     def __len__(self) -> int:
         return len(self.stds)
@@ -93,7 +93,7 @@ class System:
         self.afford(2 * count * len(self), f"a sample of {count:,} is too large")
         draws = generator.standard_normal((len(self), count))
         for i in self.order.tolist():
-            parents, weights = row_of(self.weights, i)
+            parents, weights = row_entries(self.weights, i)
             draws[i] = self.intercepts[i] + weights @ draws[parents] + self.stds[i] * draws[i]
         return finite(draws)
 
@@ -103,7 +103,7 @@ class System:
         heights[np.asarray(targets, dtype=int)] = 0
         for i in self.order[::-1].tolist():
             if heights[i] >= 0:
-                parents = row_of(self.weights, i)[0]
+                parents = row_entries(self.weights, i)[0]
                 heights[parents] = np.maximum(heights[parents], heights[i] + 1)
         return heights
 
@@ -122,7 +122,7 @@ class System:
             raise TooLargeError(message, 8.0 * floats, self.memory, names, "Ask for less, or raise memory=.")
 
 
-def row_of(matrix: Sparse, row: int) -> tuple[np.ndarray, np.ndarray]:
+def row_entries(matrix: Sparse, row: int) -> tuple[np.ndarray, np.ndarray]:
     """The columns and values of a row's entries."""
     start, stop = matrix.indptr[row], matrix.indptr[row + 1]
     return matrix.indices[start:stop], matrix.data[start:stop]

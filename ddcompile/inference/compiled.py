@@ -227,7 +227,7 @@ class Compiled:
         from ddcompile.parameters.summing import sum_out
 
         network, names = self.core, self.core.names
-        known = {names[place]: int(evidence.states[place, 0]) for place in evidence.known}
+        known = {names[place]: state for place, state in evidence.known_states.items()}
         named = frozenset(names[place] for scope in (*query.scopes, evidence.likelihoods) for place in scope)
         owners = ((c, network.parameters[network.components[c][0]]) for c in query.components)
         shaping = (

@@ -23,7 +23,6 @@ from ddcompile.inference.refusals import as_declared
 from ddcompile.lowering.noisy_or import link_names
 from ddcompile.lowering.query import Query
 from ddcompile.lowering.terms import Term
-from ddcompile.model.evidence import Evidence
 from ddcompile.model.statements import NoisyOr
 
 # Entries. Up to here a summed table covers the known variables too, and so serves any evidence.
@@ -96,11 +95,6 @@ def log_weight_of(
     return LogWeight(graph.log_constant + log_weight, intact, summed, bool(given or soft), determined)
 
 
-def known_states(evidence: Evidence) -> dict[int, int]:
-    known = evidence.known
-    return dict(zip(known, evidence.states[known, 0].tolist(), strict=True))
-
-
 def entropy(conditioned: Conditioned, variables: Scope | None = None) -> float:
     """In nats, of these variables or of all."""
     compiled, evidence = conditioned.compiled, conditioned.evidence
@@ -151,7 +145,7 @@ def _for_all_evidence(program: QueryProgram) -> tuple[ExpectedLog, set[int]] | N
 
 def _expected_log_weight(program: QueryProgram, variables: Scope) -> tuple[ExpectedLog, set[int]]:
     graph, likelihoods = program.lowered.graph, program.evidence.likelihoods
-    known = known_states(program.evidence)
+    known = program.evidence.known_states
     factors = relevant_factors(graph, Request((*{*variables, *known, *likelihoods},)))
     weight = log_weight_of(graph, [*variables, *_absent_links(program, known)], known, likelihoods, factors)
     # A logical table's logarithm is zero wherever it has weight, and watching it would widen a diagram.

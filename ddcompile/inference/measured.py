@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ddcompile.compiler.factors import Scope
 from ddcompile.gaussian import mixtures
 from ddcompile.gaussian.mixtures import Settings
 from ddcompile.inference.arguments import Seed, generator
@@ -15,7 +14,7 @@ from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.forward import draw_forward
 from ddcompile.inference.joint_marginals import joint_table
 from ddcompile.inference.predictive import Predictive, mixture_terms
-from ddcompile.inference.sample import checked_count, named_columns, sample_states
+from ddcompile.inference.sample import checked_count, named_columns, sample_jointly, sample_states
 from ddcompile.lowering.draws import Values
 from ddcompile.lowering.noisy_or import chain_noisy_ors
 from ddcompile.lowering.query import Query
@@ -97,21 +96,6 @@ def conditional_mean(evidence: Evidence, name: str) -> Expression:
             tests = (Is(parent, int(state)) for parent, given, state in family if given < 0)
             terms.append(operation("if", operation("and", 1, *tests), mean_of(row), 0))
     return plus(*terms)
-
-
-def sample_jointly(
-    conditioned: Conditioned, count: int, random: np.random.Generator, variables: Scope
-) -> tuple[Values, np.ndarray]:
-    """Independent draws of all the parameters, and with them the states of these variables (axes: variable, draw)."""
-    draws = conditioned.compiled.draws
-    if draws is None:
-        from ddcompile.inference.draws import joint_draws
-
-        return joint_draws(conditioned, count, random, variables)
-    wanted = (conditioned.compiled.lowered.draw, *variables)
-    program = conditioned.program(Query()).reporting(marginals=wanted)
-    picks = program.sample(count, int(random.integers(2**62)))[[program.solver.places[v] for v in wanted]]
-    return draws[picks[0]].values, picks[1:]
 
 
 def sample_forward(

@@ -8,6 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ddcompile.compiler.factors import FactorGraph
+from ddcompile.compiler.request import Request
+from ddcompile.compiler.solver import Solver
 from ddcompile.errors import DataError, ModelError
 from ddcompile.inference.compiled import Compiled
 from ddcompile.lowering.query import Query
@@ -94,3 +97,9 @@ def _impossible_row(compiled: Compiled) -> DataError:
     rows = np.sort(data.cases.rows).tolist()
     row = rows[bisect.bisect_left(rows[:-1], True, key=impossible_through)]
     return DataError("the model gives this row probability zero", row, file=data.cases.file)
+
+
+def log_partition_of(graph: FactorGraph) -> float:
+    """ln Z of a factor graph that no circuit holds."""
+    solver = Solver(graph, Request(indexing="strided"))
+    return solver.rows(np.zeros((0, 1), np.int32)).log_weight.item()

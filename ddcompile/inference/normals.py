@@ -12,7 +12,8 @@ import numpy as np
 
 from ddcompile.errors import EvidenceError
 from ddcompile.gaussian import expectation, mixtures
-from ddcompile.gaussian.mixtures import Form, Settings
+from ddcompile.gaussian.expectation import Form
+from ddcompile.gaussian.mixtures import Settings
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.measured import outcomes
 from ddcompile.inference.predictive import MixtureTerms, Predictive

@@ -104,7 +104,7 @@ def _tables(
     """Tables of logarithms over the maximised variables that are not known, and ln of the constant factor."""
     # toulbar2 1.4 crashes on some tables with a variable of one state.
     known = {variable: 0 for variable, size in enumerate(graph.sizes) if size == 1}
-    known |= {variable: evidence.states.item(variable) for variable in evidence.known}
+    known |= evidence.known_states
     tables = [TableFactor((v,), logarithm(weights[:, 0])) for v, weights in evidence.likelihoods.items()]
     for factor in graph.factors:
         logs = factor.tabulated_logs(graph) if isinstance(factor, Sum) else factor.logs()

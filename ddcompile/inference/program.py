@@ -68,7 +68,7 @@ class QueryProgram:
         known = evidence.known
         everyone = {*known, *evidence.likelihoods, *indicators, *outputs.get("marginals", ())}
         if self.compiled.partial:
-            outputs.setdefault("given", tuple(zip(known, evidence.states[known, 0].tolist(), strict=True)))
+            outputs.setdefault("given", tuple(evidence.known_states.items()))
         return Request(tuple(sorted(everyone)), frozenset(known), **{"indexing": "strided", **outputs})
 
     def reporting(

@@ -20,6 +20,7 @@ from ddcompile.compiler.solver import Solver
 from ddcompile.engine.lanes import WIDTH
 from ddcompile.engine.program import DOWNWARD, LOG_RESULTS
 from ddcompile.inference.compiled import lower_for_all_evidence
+from ddcompile.inference.normaliser import log_partition_of
 from ddcompile.inference.refusals import blaming_declared
 from ddcompile.inference.row_groups import RowGroups
 from ddcompile.inference.row_tables import RowTables
@@ -238,8 +239,3 @@ def affordable_draws(
     plan = RowProgram(network, draws[:1], rows, scopes, Cache(memory)).solver.plan
     by_memory = min(memory / 2, MOST_BYTES) / (BYTES_PER_ENTRY * plan.entries.sum())
     return max(int(min(by_memory, MOST_WORK / max(plan.work, 1))), FEWEST_DRAWS if fewest else 1)
-
-
-def log_partition_of(graph: FactorGraph) -> float:
-    solver = Solver(graph, Request(indexing="strided"))
-    return solver.rows(np.zeros((0, 1), np.int32)).log_weight.item()

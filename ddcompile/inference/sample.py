@@ -7,10 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ddcompile.compiler.factors import Scope
 from ddcompile.errors import EvidenceError, TooLargeError
 from ddcompile.inference.arguments import Seed, generator
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.gates import Gates
+from ddcompile.lowering.draws import Values
+from ddcompile.lowering.query import Query
 from ddcompile.model.network import Network
 from ddcompile.model.variables import Variable
 
@@ -61,3 +64,18 @@ def sample(conditioned: Conditioned, count: int, seed: Seed) -> dict[str, np.nda
     count = checked_count(count, len(compiled.everything), compiled.memory)
     states = sample_states(conditioned, count, generator(seed))
     return named_columns(compiled.network, dict(zip(compiled.network.names, states, strict=True)))
+
+
+def sample_jointly(
+    conditioned: Conditioned, count: int, random: np.random.Generator, variables: Scope
+) -> tuple[Values, np.ndarray]:
+    """Independent draws of all the parameters, and with them the states of these variables (axes: variable, draw)."""
+    draws = conditioned.compiled.draws
+    if draws is None:
+        from ddcompile.inference.draws import joint_draws
+
+        return joint_draws(conditioned, count, random, variables)
+    wanted = (conditioned.compiled.lowered.draw, *variables)
+    program = conditioned.program(Query()).reporting(marginals=wanted)
+    picks = program.sample(count, int(random.integers(2**62)))[[program.solver.places[v] for v in wanted]]
+    return draws[picks[0]].values, picks[1:]

@@ -9,7 +9,7 @@ from ddcompile.compiler.factors import Sum
 from ddcompile.inference.arguments import budget
 from ddcompile.inference.compiled import Compiled, lower_uncoupled
 from ddcompile.inference.conditioned import Conditioned
-from ddcompile.inference.entropy import LogWeight, known_states, log_weight_of
+from ddcompile.inference.entropy import LogWeight, log_weight_of
 from ddcompile.inference.program import QueryProgram
 from ddcompile.information.matching import AlignedGraph
 from ddcompile.lowering.graph import Lowered
@@ -64,7 +64,7 @@ class JointDistribution:
         graph = self.lowered.graph
         factors = (number for number in range(len(graph.factors)) if number not in without)
         return log_weight_of(
-            graph, range(len(self.network.variables)), known_states(self.evidence), {}, factors
+            graph, range(len(self.network.variables)), self.evidence.known_states, {}, factors
         )
 
     def findings(self, variables: Iterable[int]) -> list[Term]:

@@ -113,28 +113,31 @@ class StructuredMeanField:
         q_entries = flat[reported]
         table[...] = kept
         scores[:, 0] -= np.log(np.where(q_entries > 0, q_entries, 1))
-        bases, expected = np.empty(table.size), np.empty((table.size, 2))
+        log_weights, expected = np.empty(table.size), np.empty((table.size, 2))
         unobserved = np.full((len(solver.places), 1), -1, np.int32)
-        for _, rows, log_weights, given in clamped(solver, unobserved, weights, [self.layout.scopes[slot]]):
-            bases[rows], expected[rows] = log_weights, given.T @ scores
-        expected[bases == -np.inf] = 0, np.inf
-        return bases, expected
+        for _, rows, logs, given in clamped(solver, unobserved, weights, [self.layout.scopes[slot]]):
+            log_weights[rows] = logs
+            expected[rows] = given.T @ scores
+        expected[log_weights == -np.inf] = 0, np.inf
+        return log_weights, expected
 
     def _update(self, flat: np.ndarray, weights: list[float], slot: int) -> float:
         """Make one table or feature the best given the others, and return the largest change in its marginal."""
-        bases, expected = self._given_entries(flat, slot)
+        log_weights, expected = self._given_entries(flat, slot)
         table = self.layout.table(flat, slot).reshape(-1)
-        alive = bases > -np.inf
-        before = _marginal(bases, table)
+        alive = log_weights > -np.inf
+        before = _marginal(log_weights, table)
         if slot < self.count:
             width = self.graph.sizes[self.layout.scopes[slot][-1]] if self.directed else len(table)
             # An entry that the other tables rule out has no say in q, and keeps its number.
             np.copyto(table, softmax_within_support(expected, np.arange(0, len(table), width)), where=alive)
         else:
             values = self.values[feature := slot - self.count]
-            weights[feature] = _best_weight(weights[feature], values[alive], bases[alive], expected[alive, 0])
+            weights[feature] = _best_weight(
+                weights[feature], values[alive], log_weights[alive], expected[alive, 0]
+            )
             table[:] = _exponentials(weights[feature] * values)
-        return float(np.abs(_marginal(bases, table) - before).max())
+        return float(np.abs(_marginal(log_weights, table) - before).max())
 
     def ascend(
         self, tables: Sequence[np.ndarray], weights: Sequence[float]
@@ -163,18 +166,18 @@ def _exponentials(logs: np.ndarray) -> np.ndarray:
     return np.maximum(np.exp(logs - logs.max()), LEAST_POSITIVE)
 
 
-def _marginal(bases: np.ndarray, table: np.ndarray) -> np.ndarray:
-    marginal = _exponentials(bases + logarithm(table))
+def _marginal(log_weights: np.ndarray, table: np.ndarray) -> np.ndarray:
+    marginal = _exponentials(log_weights + logarithm(table))
     return marginal / marginal.sum()
 
 
-def _best_weight(weight: float, values: np.ndarray, bases: np.ndarray, gaps: np.ndarray) -> float:
+def _best_weight(weight: float, values: np.ndarray, log_weights: np.ndarray, gaps: np.ndarray) -> float:
     """A feature's best weight nearby. No finite weight changes q's support, so p's zeros have no say."""
     from scipy.optimize import minimize_scalar
 
     def loss(weight: float) -> float:
-        logs = weight * values - np.logaddexp.reduce(bases + weight * values)
-        return float(np.exp(bases + logs) @ (logs - gaps))
+        logs = weight * values - np.logaddexp.reduce(log_weights + weight * values)
+        return float(np.exp(log_weights + logs) @ (logs - gaps))
 
     if not (reach := float(np.ptp(values))):
         return weight

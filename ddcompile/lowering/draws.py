@@ -14,7 +14,7 @@ import numpy as np
 
 from ddcompile.compiler.factors import TableFactor
 from ddcompile.lowering.graph import Lowered, Lowering, Strategy
-from ddcompile.lowering.terms import Term, Terms
+from ddcompile.lowering.terms import ExpressionLowering, Term
 from ddcompile.model.densities import support
 from ddcompile.model.expressions import TESTS, Component, Expression, Operation, components_of, parts, walk
 from ddcompile.model.network import Network
@@ -72,7 +72,7 @@ def lower_at_draws(
         parameter, position = network.components[expression.name]
         return Term((draw,), draws.values[parameter][:, position])
 
-    lowering.terms = Terms(graph, network, lowering.numbers, component)
+    lowering.terms = ExpressionLowering(graph, network, lowering.numbers, component)
     for name, table in network.conditionals.items():
         if isinstance(table, Table) and table.uncertain:
             scope = (draw, *lowering.scope((*table.parents, name)))

@@ -12,7 +12,7 @@ import numpy as np
 
 from ddcompile.compiler.factors import NONE, FactorGraph, GraphBuilder, Scope, TableFactor
 from ddcompile.errors import Location, ModelError
-from ddcompile.lowering.terms import Term, Terms, define
+from ddcompile.lowering.terms import ExpressionLowering, Term, define
 from ddcompile.model.expressions import Expression, Number, Operation, components_of, parts
 from ddcompile.model.network import Network
 from ddcompile.model.parameters import Parameters
@@ -121,7 +121,7 @@ class Lowering:
         sizes = [variable.size for variable in network.variables.values()]
         self.graph = GraphBuilder(memory, list(network.variables), sizes)
         self.numbers = ReadOnlyDict(zip(network.variables, itertools.count()))
-        self.terms = Terms(self.graph, network, self.numbers)
+        self.terms = ExpressionLowering(self.graph, network, self.numbers)
         self.tables: dict[str, int] = {}
         self.strategy: dict[Any, Strategy] = {}
 
@@ -188,7 +188,7 @@ class Lowering:
                 )
                 graph.add(TableFactor(scope, 1.0 * (np.abs(values) > 0), source="constraint"))
 
-    def summand(self, part: Expression, terms: Terms | None = None) -> Summand:
+    def summand(self, part: Expression, terms: ExpressionLowering | None = None) -> Summand:
         where = part.where if isinstance(part, Operation) else None
         scope, values = self._term(part, "the question", where, terms)
         return Summand(
@@ -206,7 +206,11 @@ class Lowering:
         )
 
     def _term(
-        self, expression: Expression, purpose: str, where: Location | None, terms: Terms | None = None
+        self,
+        expression: Expression,
+        purpose: str,
+        where: Location | None,
+        terms: ExpressionLowering | None = None,
     ) -> Term:
         """An expression over parameters may be undefined where the constraints rule them out."""
         term = (terms or self.terms).of(expression, purpose)

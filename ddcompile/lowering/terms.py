@@ -137,7 +137,7 @@ def _on_lattice(graph: GraphBuilder, term: Term, spacing: float, name: str) -> i
     return variable
 
 
-class Terms:
+class ExpressionLowering:
     """Turns a network's expressions into terms.
 
     `special` gives the term of any part that involves a parameter, and `prepare` rewrites each whole expression first.

@@ -90,8 +90,14 @@ class Evidence:
         return np.flatnonzero(self.states >= 0).tolist()
 
     @property
+    def known_states(self) -> dict[int, int]:
+        """The position of the state of each of those."""
+        known = self.known
+        return dict(zip(known, self.states[known, 0].tolist(), strict=True))
+
+    @property
     def given(self) -> set[str]:
-        """The names of those."""
+        """Their names."""
         return {self.network.names[place] for place in self.known}
 
     @property

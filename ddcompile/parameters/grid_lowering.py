@@ -21,7 +21,7 @@ from ddcompile.compiler.factors import (
 )
 from ddcompile.lowering.graph import Lowering
 from ddcompile.lowering.query import Query
-from ddcompile.lowering.terms import Term, Terms
+from ddcompile.lowering.terms import ExpressionLowering, Term
 from ddcompile.model import densities
 from ddcompile.model.expressions import (
     COMPARISONS,
@@ -79,7 +79,9 @@ class GridLowering:
     ) -> None:
         self.graph, self._network = lowering.graph, network
         self.chains, self._normal = chains, normal
-        self.terms = Terms(self.graph, lowering.network, lowering.numbers, self._special, normal.of)
+        self.terms = ExpressionLowering(
+            self.graph, lowering.network, lowering.numbers, self._special, normal.of
+        )
         self.symbols = Symbols({}, {}, {}, set())
         self.priors: dict[int, BetaPrior | RealAxis] = {}
         self.level_sets: dict[Expression, LevelSet] = {}

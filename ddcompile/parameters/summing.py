@@ -15,7 +15,7 @@ from ddcompile.compiler.factors import NONE, Scope, Sum, TableFactor, union
 from ddcompile.lowering.graph import Lowered, Lowering, Summand
 from ddcompile.lowering.query import Query
 from ddcompile.lowering.structure import tied
-from ddcompile.lowering.terms import Term, Terms
+from ddcompile.lowering.terms import ExpressionLowering, Term
 from ddcompile.model.densities import within_support
 from ddcompile.model.expressions import (
     COMPARISONS,
@@ -121,7 +121,7 @@ class _Summing:
         self._add_tables(tables, required.union(parameters_of(network, by_draws)))
         for copy in self.data.copies:
             self._add_copies(copy)
-        fresh = Terms(self.graph, network, lowering.numbers, self._fresh_draw)
+        fresh = ExpressionLowering(self.graph, network, lowering.numbers, self._fresh_draw)
         drawn = {
             part: lowering.summand(as_products(part), fresh)
             for part in itertools.chain(*questions)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ddcompile.compiler.cache import Cache
 from ddcompile.inference.compiled import lower_for_all_evidence
-from ddcompile.inference.row_program import log_partition_of
+from ddcompile.inference.normaliser import log_partition_of
 from ddcompile.lowering.draws import Draws, logs_at_draws
 from ddcompile.model.edits import pruned
 from ddcompile.model.loop import OUTSIDE
