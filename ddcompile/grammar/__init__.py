@@ -1,1 +1,1 @@
-"""The Lark grammars, shipped as package data."""
+"""The language's Lark grammar, shipped as package data, and its rules for names."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ddcompile.errors import listing
 from ddcompile.language import syntax
 from ddcompile.language.functions import bind
 from ddcompile.language.loops import Scoped
@@ -59,10 +60,13 @@ def _linear(
     resolver: Resolver, child: str, parents: tuple[str, ...], node: syntax.Node, std: float, at: int
 ) -> LinearGaussian:
     source = resolver.names.source
-    form = linear_form(resolver.expression(node))
-    if form is None:
+    mean = resolver.expression(node)
+    if (form := linear_form(mean)) is None:
+        subject = "the mean of a real variable" if std else "a definition"
+        named = "" if std else "name the formula with let, or "
         message = (
-            f"the mean of a real variable must be linear in its parents; otherwise put {child} on a grid"
+            f"{subject} must be linear in its real parents; otherwise {named}"
+            f"put {listing(variables_of(mean))} on a grid, as in -5..5 step 0.1"
         )
         raise source.error(message, node.at)
     coefficients = tuple(form.get(parent, 0.0) for parent in parents)

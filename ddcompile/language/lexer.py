@@ -9,12 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ddcompile.grammar.names import RESERVED
 from ddcompile.language.source import MAX_NESTING, Source
-
-RESERVED = frozenset(
-    {"variable", "parameter", "constraint", "let", "for", "in", "factor", "feature"}
-    | {"if", "else", "and", "or", "not", "_"}
-)
 
 _TRIED_IN_ORDER = (
     "ENTRY",

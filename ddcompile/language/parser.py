@@ -14,8 +14,9 @@ from lark import __version__ as lark_version
 
 from ddcompile.cache import cache_file
 from ddcompile.errors import ModelError, suggestion
+from ddcompile.grammar.names import RESERVED
 from ddcompile.language import syntax
-from ddcompile.language.lexer import RESERVED, Lexer, Token
+from ddcompile.language.lexer import Lexer, Token
 from ddcompile.language.source import MAX_NESTING, Source
 from ddcompile.language.syntax import Apply, Literal, Node, Reference
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import numbers
-import re
-import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ddcompile.grammar.names import INDEXED, reference, word
 from ddcompile.language.algebra import complement, is_boolean, softmax
-from ddcompile.language.lexer import RESERVED
 from ddcompile.model.expressions import (
     COMPARISONS,
     Component,
@@ -31,17 +28,8 @@ from ddcompile.model.presence import present_state
 from ddcompile.model.statements import FormulaRow, Named, Parameter
 from ddcompile.model.variables import State, Variable
 
-_INDEXED = re.compile(r"(\w+)(?:\[(?:0|-?[1-9][0-9]{0,14})(?:,(?:0|-?[1-9][0-9]{0,14}))*\])+")
 _IF, _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(10)
 _INFIX = {"or": _OR, "and": _AND, "*": _PRODUCT, "/": _PRODUCT, "-": _SUM}
-
-
-def word(text: str) -> str:
-    """A string, in quotes unless it is a plain name."""
-    normal = unicodedata.is_normalized("NFC", text)
-    if normal and text.isidentifier() and text not in RESERVED:
-        return text
-    return json.dumps(text, ensure_ascii=not (normal and text.isprintable()))
 
 
 class _StepName(str):
@@ -54,7 +42,7 @@ def step_name(series: Series, counter: str, lag: int) -> _StepName:
     """The name of a series `lag` steps before the loop variable `counter`."""
 
     def index(text: str) -> str:
-        return text if _INDEXED.fullmatch(f"x[{text}]") else word(text)
+        return text if INDEXED.fullmatch(f"x[{text}]") else word(text)
 
     stem, _, left = series.before.rpartition("[")
     right, _, rest = series.after.partition("]")
@@ -67,10 +55,7 @@ def step_name(series: Series, counter: str, lag: int) -> _StepName:
 
 
 def name(text: str) -> str:
-    if isinstance(text, _StepName):
-        return text.spelling
-    indexed = _INDEXED.fullmatch(text)
-    return text if indexed and word(indexed[1]) == indexed[1] else word(text)
+    return text.spelling if isinstance(text, _StepName) else reference(text)
 
 
 def number(value: float) -> str:

@@ -31,6 +31,8 @@ from ddcompile.model.variables import MAX_STATES, State, Variable
 
 Result = TypeVar("Result")
 
+_ROUNDING = Fraction(1, 10**9)  # of a step, by which a computed end such as 1.2 - 1.1 may fall short
+
 
 @dataclass(slots=True)
 class Resolver:
@@ -144,7 +146,8 @@ class Resolver:
             raise source.error("a step must be positive", node.step.at)
         if node.step is None and (first.denominator > 1 or last.denominator > 1):
             raise source.error("a range needs whole numbers at its ends, or a step", node.at)
-        count = max((last - first) // step + 1, 0)
+        slack = 0 if node.step is None else step * _ROUNDING
+        count = max((last - first + slack) // step + 1, 0)
         if limit is not ITERATIONS and count > MAX_STATES:
             raise LimitError(f"this range passes the limit of {MAX_STATES:,} states", source.locate(node.at))
         source.spend(limit, count, node.at)

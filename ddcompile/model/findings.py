@@ -1,8 +1,7 @@
-"""Evidence that comes in two parts, as one."""
+"""Findings as users write them: their tests told apart from the rest, and two sets of them as one."""
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from collections.abc import Mapping, Set
@@ -11,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ddcompile.errors import ImpossibleEvidenceError
+from ddcompile.grammar.names import reference
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.network import Network
 from ddcompile.model.variables import Variable, is_null
 
 _COMPARES = re.compile("[<>]|[=!]=")
-_BARE = re.compile(r"[^\W\d]\w*(\[[\w, ]+\])?")
 
 
 def is_test_finding(name: object, value: object) -> bool:
@@ -41,9 +40,7 @@ def split_tests(network: Network, findings: Any) -> tuple[Any, dict[str, bool]]:
         if place is None and is_test_finding(name, value):
             tests[name] = bool(value)
         elif is_bound(value) and place is not None and network.variable(name).measured:
-            declared = network.names[place]
-            spelt = declared if _BARE.fullmatch(declared) else json.dumps(declared, ensure_ascii=False)
-            tests[f"{spelt} {value.strip()}"] = True
+            tests[f"{reference(network.names[place])} {value.strip()}"] = True
         else:
             others[name] = value
     return (others if tests else findings), tests

@@ -145,3 +145,11 @@ def test_a_test_brings_in_a_variable_that_the_targets_leave_out():
     weights = PRIOR * TEMPERATURE.sf(65)
     for evidence in ("Temperature > 65", {"Temperature": "> 65", "Spare": None}):
         assert circuit.given(evidence).marginal("Fault")["yes"] == pytest.approx(weights[1] / weights.sum())
+
+
+@pytest.mark.parametrize("name", ["factor", "Y[a, b]", "Y[01]", "a b"])
+def test_a_bound_on_a_name_that_needs_quotes(name):
+    circuit = ddc.parse(
+        f'variable A in 0..1; variable "{name}" in real; A ~ uniform; "{name}" | A ~ normal(A, 1)'
+    ).compile()
+    assert circuit.given({name: "> 1"}).log_evidence == pytest.approx(math.log(stats.norm.sf([1, 0]).mean()))
