@@ -18,6 +18,9 @@ class Location(NamedTuple):
     column: int
     text: str
 
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
 
 class Error(Exception):
     """The base of every error that bad input can cause."""
@@ -36,10 +39,10 @@ class ModelError(Error):
     def __str__(self) -> str:
         if self.where is None:
             return self.message
-        file, line, column, text = self.where
+        _, _, column, text = self.where
         start = max(0, column - 1 - _EXCERPT // 2) if len(text) > _EXCERPT else 0
         excerpt = "".join(c if c.isprintable() else " " for c in text[start : start + _EXCERPT]).rstrip()
-        heading = f"{file}:{line}:{column}: {self.message}"
+        heading = f"{self.where}: {self.message}"
         return f"{heading}\n{excerpt}\n{' ' * (column - 1 - start)}^" if excerpt else heading
 
 

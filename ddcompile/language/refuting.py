@@ -14,7 +14,7 @@ import numpy as np
 
 from ddcompile.model.expressions import Expression, Operation, components_of, parts
 from ddcompile.model.intervals import HUGE, bounds, truth
-from ddcompile.model.linear import linear_form
+from ddcompile.model.linear import as_fraction, linear_form
 from ddcompile.model.statements import Parameter
 
 Ranges = Mapping[str, tuple[float, float]]  # of the components that are not probabilities
@@ -117,12 +117,12 @@ def _by_weighted_sum(tests: Sequence[Expression], parameters: Sequence[Parameter
         return False
     # The solver only suggests the weights. Exact arithmetic checks them, so its tolerance cannot mislead.
     weights = np.array([Fraction(abs(weight)).limit_denominator(10**6) for weight in best.ineqlin.marginals])
-    exact = np.vectorize(lambda value: Fraction(repr(float(value))), otypes=[object])
+    exact = np.vectorize(as_fraction, otypes=[object])
     combined = weights @ exact(slopes)
     greatest = weights @ exact(offsets) + sum(max(combined[owners == owner]) for owner in simplexes)
     for name, slope in zip(columns, combined, strict=True):
         if name in ranges and slope:
             if math.isinf(end := ranges[name][bool(slope > 0)]):
                 return False
-            greatest += slope * Fraction(repr(end))
+            greatest += slope * as_fraction(end)
     return bool(weights.any() and greatest <= 0)

@@ -17,6 +17,7 @@ from ddcompile.model.expressions import (
     Operation,
     components_of,
     evaluate,
+    map_operands,
     variables_of,
 )
 from ddcompile.model.network import Network
@@ -122,6 +123,6 @@ def _open(network: Network, expression: Expression) -> bool:
 def _given(network: Network, expression: Expression, states: Mapping[str, np.ndarray]) -> Expression:
     if not _open(network, expression):
         return Number(float(evaluate(expression, network.variables, states)))
-    if not (isinstance(expression, Operation) and variables_of(expression)):
+    if not variables_of(expression):
         return expression
-    return replace(expression, operands=tuple(_given(network, part, states) for part in expression.operands))
+    return map_operands(expression, lambda part: _given(network, part, states))

@@ -27,7 +27,7 @@ def check_table_size(
     """The number of entries in a table over this scope, if it is within the limit."""
     entries = math.prod(sizes)
     if entries > MAX_TABLE_ENTRIES or len(scope) > MOST_AXES:
-        place = f"{where.file}:{where.line}:{where.column}: " if where else ""
+        place = f"{where}: " if where else ""
         subject = subject or f"the table of {scope[-1]}"
         raise TooLargeError(
             f"{place}{subject} passes the limit of {MAX_TABLE_ENTRIES:,} entries or {MOST_AXES} axes",

@@ -21,6 +21,7 @@ from ddcompile.model.expressions import (
     Operation,
     Value,
     apply,
+    map_operands,
     substituted,
     variables_of,
 )
@@ -68,10 +69,8 @@ def only_compared(expression: Expression, names: Collection[str]) -> bool:
 
 def _by_sides(test: Expression, cuts: Mapping[Operation, float], twin: Variable) -> Expression:
     """With each comparison as a set of the twin's states, which may be too close for `<` to tell apart."""
-    if not isinstance(test, Operation):
-        return test
-    if test not in cuts:
-        return replace(test, operands=tuple(_by_sides(operand, cuts, twin) for operand in test.operands))
+    if not (isinstance(test, Operation) and test in cuts):
+        return map_operands(test, lambda operand: _by_sides(operand, cuts, twin))
     sides = np.sign(np.array(twin.states) - cuts[test])
     holds = apply(test.operator, [sides * isinstance(operand, Value) for operand in test.operands])
     return Operation("or", (Number(0.0), *(Is(twin.name, state) for state in np.flatnonzero(holds).tolist())))

@@ -78,9 +78,8 @@ COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 ASSOCIATIVE = frozenset({"+", "*", "and", "or", "min", "max", "logsumexp"})
 TESTS = COMPARISONS | {"and", "or", "not"}
 _PARTIAL = frozenset({"/", "^", "log", "exp"})  # They are undefined for some operands.
-STIRLING_FROM = (
-    1e3  # Here a difference of two lgammas errs by about 1e-12, and so does one term of Stirling's series.
-)
+# Here a difference of two lgammas errs by about 1e-12, and so does one term of Stirling's series.
+STIRLING_FROM = 1e3
 
 
 def operation(operator: str, *operands: Operand) -> Operation:
@@ -210,6 +209,13 @@ def evaluate(
             return apply(
                 operator, [evaluate(operand, variables, given, finite) for operand in operands], finite
             )
+
+
+def map_operands(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    """One step of a recursive rewrite: the same operation on changed operands. A leaf stays as it is."""
+    if not isinstance(expression, Operation):
+        return expression
+    return Operation(expression.operator, tuple(map(change, expression.operands)), expression.where)
 
 
 def substituted(expression: Expression, values: Mapping[Expression, Expression]) -> Expression:

@@ -17,6 +17,7 @@ from ddcompile.model.expressions import (
     Value,
     components_of,
     evaluate,
+    map_operands,
     walk,
 )
 
@@ -119,9 +120,7 @@ def degree(expression: Expression, names: Container[str]) -> float:
 
 def as_products(expression: Expression) -> Expression:
     """A polynomial with its powers of components written as products."""
-    if not isinstance(expression, Operation) or not components_of(expression):
-        return expression
-    operands = tuple(map(as_products, expression.operands))
-    if expression.operator == "^" and isinstance(power := operands[1], Number):
-        return Operation("*", operands[:1] * int(power.value), expression.where)
-    return replace(expression, operands=operands)
+    match expression:
+        case Operation("^", (base, Number(power)), where) if components_of(base):
+            return Operation("*", (as_products(base),) * int(power), where)
+    return map_operands(expression, as_products)

@@ -211,7 +211,7 @@ class Network:
 
     def unused_name(self, stem: str) -> str:
         """A name for an auxiliary variable, which differs from all that the user declared."""
-        return self.unused_name(f"{stem}'") if stem in self.variables else stem
+        return self.unused_name(f"{stem}'") if self.declares(stem) else stem
 
     def position(self, name: object, wanted: str = "variable") -> int:
         """The position of the variable that a user named."""

@@ -49,7 +49,7 @@ def general_priors(parameters: Mapping[str, Parameter]) -> list[Parameter]:
 
 
 def ranges(parameters: Mapping[str, Parameter]) -> dict[str, tuple[float, float]]:
-    """The least and the greatest value of each component that is not a probability, for `anywhere`."""
+    """The least and the greatest value of each component that is not a probability, for `global_bounds`."""
     found: dict[str, tuple[float, float]] = {}
     for parameter in general_priors(parameters):
         if parameter.domain is not None:

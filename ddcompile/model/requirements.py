@@ -67,7 +67,7 @@ def why_needed(network: Network, name: str, needed: str) -> str:
         and needed in statement.parents
         and needed not in getattr(network.normals.get(each), "linear", ())
     )
-    place = f" ({child.where.file}:{child.where.line}:{child.where.column})" if child.where else ""
+    place = f" ({child.where})" if child.where else ""
     if network.variables[child.child].states:
         cause = f"it has the discrete child {child.child}{place}"
     else:

@@ -143,7 +143,7 @@ class NoisyOr:
 
 @dataclass(frozen=True)
 class Definition:
-    """A variable that equals an expression. Its states hold every value that `tidy(expression)` can take.
+    """A variable that equals an expression. Its states hold every value that it can take, after `round_off`.
 
     Components appear only inside comparisons, so that the values are finitely many.
     """

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ddcompile.errors import ModelError
-from ddcompile.model.expressions import Expression, Is, Operation, Same, Value, variables_of
+from ddcompile.model.expressions import Expression, Is, Same, Value, map_operands, variables_of
 from ddcompile.model.loop import OpenLoop
 from ddcompile.model.network import Network
 from ddcompile.model.rows import mapped_row
@@ -25,9 +25,7 @@ def renamed_expression(expression: Expression, rename: Rename) -> Expression:
             return Is(rename(name), state)
         case Same(left, right):
             return Same(rename(left), rename(right))
-        case Operation(operator, operands, where):
-            return Operation(operator, tuple(renamed_expression(each, rename) for each in operands), where)
-    return expression
+    return map_operands(expression, lambda operand: renamed_expression(operand, rename))
 
 
 def renamed(network: Network, conditional: Conditional, rename: Rename) -> Conditional:

@@ -19,6 +19,7 @@ from ddcompile.model.expressions import (
     Number,
     Operation,
     components_of,
+    map_operands,
     uncompared_components,
     variables_of,
     walk,
@@ -170,11 +171,9 @@ def _candidates(kink: Operation) -> tuple[Expression, ...]:
 def _replaced(expression: Expression, old: Expression, new: Expression) -> Expression:
     if expression == old:
         return new
-    if not isinstance(expression, Operation) or expression.operator in COMPARISONS:
+    if isinstance(expression, Operation) and expression.operator in COMPARISONS:
         return expression
-    return replace(
-        expression, operands=tuple(_replaced(operand, old, new) for operand in expression.operands)
-    )
+    return map_operands(expression, lambda operand: _replaced(operand, old, new))
 
 
 def _never_negative(expression: Expression, ranges: Ranges) -> bool:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -18,7 +17,15 @@ from ddcompile.compiler.factors import Scope, aligned
 from ddcompile.errors import TooLargeError
 from ddcompile.language.refuting import refuted
 from ddcompile.model import logarithmic
-from ddcompile.model.expressions import Component, Expression, Number, Operation, components_of, evaluate
+from ddcompile.model.expressions import (
+    Component,
+    Expression,
+    Number,
+    Operation,
+    components_of,
+    evaluate,
+    map_operands,
+)
 from ddcompile.model.intervals import LOGARITHMS, Interval, bounds
 from ddcompile.model.linear import log_fraction
 from ddcompile.model.statements import Parameter
@@ -313,6 +320,6 @@ def possible_together(
 
 
 def _in_floats(expression: Expression) -> Expression:
-    if isinstance(expression, Operation):
-        return replace(expression, operands=tuple(map(_in_floats, expression.operands)))
-    return Number(float(expression.value)) if isinstance(expression, Number) else expression
+    if isinstance(expression, Number):
+        return Number(float(expression.value))
+    return map_operands(expression, _in_floats)

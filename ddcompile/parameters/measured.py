@@ -20,6 +20,7 @@ from ddcompile.model.expressions import (
     Value,
     components_of,
     evaluate,
+    map_operands,
     minus,
     parts,
     plus,
@@ -154,8 +155,6 @@ def comparisons(
 
 def _chosen(expression: Expression, test: Expression, side: int) -> Expression:
     """With each `if` on this test replaced by one of its operands."""
-    if not isinstance(expression, Operation):
-        return expression
-    if expression.operator == "if" and expression.operands[0] == test:
+    if isinstance(expression, Operation) and expression.operator == "if" and expression.operands[0] == test:
         return _chosen(expression.operands[side], test, side)
-    return replace(expression, operands=tuple(_chosen(part, test, side) for part in expression.operands))
+    return map_operands(expression, lambda part: _chosen(part, test, side))
