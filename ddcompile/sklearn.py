@@ -18,8 +18,8 @@ from ddcompile.model.variables import Variable, as_state
 from ddcompile.numerics import logarithm
 from ddcompile.structure import Graph, networks, trees
 from ddcompile.structure.constraints import constraints_of
-from ddcompile.structure.counter import Score
 from ddcompile.structure.learner import Learner
+from ddcompile.structure.scorer import Criterion
 from ddcompile.tables.blocks import from_memory
 from ddcompile.tables.cells import plain_numbers, unquoted
 from ddcompile.tables.columns import ColumnValues
@@ -133,7 +133,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if self.structure == "tan":
             return trees.tan_graph(surveyed, 0, budget())
         free = constraints_of(surveyed, (), (), (), None)
-        return Learner(surveyed, free, Score("bdeu", 1.0), budget(SEARCH_MEMORY), self._generator()).graph
+        return Learner(surveyed, free, Criterion("bdeu", 1.0), budget(SEARCH_MEMORY), self._generator()).graph
 
     def _generator(self) -> np.random.Generator:
         return generator(validation.check_random_state(self.random_state).randint(2**31 - 1))

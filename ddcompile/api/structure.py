@@ -20,8 +20,8 @@ from ddcompile.render.parts import DEPTH, MOST_DRAWN_UNASKED, focus_on
 from ddcompile.render.sheets import Section, ShareBar, Sheet, Tabular, as_text
 from ddcompile.render.style import counted, probability
 from ddcompile.structure import constraints, networks
-from ddcompile.structure.counter import Score
 from ddcompile.structure.learner import Learner
+from ddcompile.structure.scorer import Criterion
 from ddcompile.tables.survey import survey
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def learn_structure(
     groups = constraints.listed_tiers(tiers)
     surveyed = survey(table, counts, bins, itertools.chain(*kept))
     known = constraints.constraints_of(surveyed, kept, banned, groups, max_parents)
-    return Structure(Learner(surveyed, known, Score(score.lower(), float(strength)), memory, random))
+    return Structure(Learner(surveyed, known, Criterion(score.lower(), float(strength)), memory, random))
 
 
 class Structure(Tabular):
@@ -93,9 +93,9 @@ class Structure(Tabular):
         ]
         self.cases = learner.survey.cases
         notes = learner.survey.notes
-        if learner.holes:
+        if learner.missing_cells:
             notes.append(
-                f"Structural EM summed out {counted(learner.holes, 'missing cell')}; no row was dropped."
+                f"Structural EM summed out {counted(learner.missing_cells, 'missing cell')}; no row was dropped."
             )
         if learner.dropped:
             notes.append(
@@ -123,8 +123,8 @@ class Structure(Tabular):
     def score_name(self) -> str:
         """BDeu or BIC, or what stands for it where cells are missing."""
         if self._learner.criterion.kind == "bic":
-            return "BIC of the observed cells, at EM's estimate" if self._learner.holes else "BIC"
-        return "Cheeseman-Stutz lower bound on BDeu" if self._learner.holes else "BDeu"
+            return "BIC of the observed cells, at EM's estimate" if self._learner.missing_cells else "BIC"
+        return "Cheeseman-Stutz lower bound on BDeu" if self._learner.missing_cells else "BDeu"
 
     def edge_probabilities(self, sample: bool = False) -> EdgeProbabilities:
         """Each (parent, child) edge's posterior probability, if all the allowed graphs were equally likely beforehand.

@@ -17,7 +17,7 @@ import fastnumbers
 import numpy as np
 
 from ddcompile.errors import Location, ModelError, TooLargeError, suggestion
-from ddcompile.formats.equations import Equations, Linear, Outcome, Tree
+from ddcompile.formats.equations import Equations, Linear, ParentState, Tree
 from ddcompile.formats.reachability import reachable_rows
 from ddcompile.formats.source import unmask
 from ddcompile.model.bins import bins_of
@@ -115,7 +115,9 @@ class Builder:
             raise ModelError(f"{name} has no states", where)
         if (twice := repeated(states)) is not None:
             raise ModelError(f"{name} has the state {twice!r} twice", where)
-        self.variables[name] = Variable(name, tuple(states), edges=_kept(edges, states) if edges else None)
+        self.variables[name] = Variable(
+            name, tuple(states), edges=_bin_edges(edges, states) if edges else None
+        )
 
     def check_name(self, name: str, where: Location | None) -> None:
         if not name:
@@ -181,11 +183,13 @@ class Builder:
                 f"{family.child} has {work:,} terms in its rows, past the limit of {MOST_NORMAL_TERMS:,}"
             )
         self._entries += work * MAX_TOTAL_ENTRIES // MAX_NAMED_ENTRIES
-        choices: list[list[Outcome | Linear]] = []
+        choices: list[list[ParentState | Linear]] = []
         for name in family.parents:
             states = self.variables[name].states
             points = values[name] if len(values.get(name, ())) == len(states) > 0 else [None] * len(states)
-            outcomes: list[Outcome | Linear] = [Outcome(name, states, *pair) for pair in enumerate(points)]
+            outcomes: list[ParentState | Linear] = [
+                ParentState(name, states, *pair) for pair in enumerate(points)
+            ]
             choices.append(outcomes or [Linear(0.0, {name: 1.0})])
         settings = (dict(zip(family.parents, each, strict=True)) for each in itertools.product(*choices))
         self._normals[family.child] = family, list(map(equations.row, itertools.cycle(trees), settings))
@@ -264,7 +268,7 @@ class Builder:
         for width, drafts in by_width.items():
             starts = [0, *itertools.accumulate(draft.family.size for draft in drafts)]
             rows = np.concatenate([draft.numbers for draft in drafts]).reshape(-1, width)
-            empty = _mend(rows)
+            empty = _repair_rows(rows)
             numbers = self._rescaled(_normalised(rows) if weights else rows, drafts, starts).ravel()
             numbers.flags.writeable = False
             for draft, first in zip(drafts, starts, strict=False):
@@ -305,7 +309,7 @@ class Builder:
             raise self._bad_row(drafts[table], first // width, error.message) from None
 
 
-def _kept(edges: Sequence[float], states: Sequence[State]) -> tuple[float, ...] | None:
+def _bin_edges(edges: Sequence[float], states: Sequence[State]) -> tuple[float, ...] | None:
     """The edges, if they make one bin of each state and say more than the states spell."""
     if len(edges) != len(states) + 1 or list(edges) not in (sorted(edges), sorted(edges, reverse=True)):
         return None
@@ -313,7 +317,7 @@ def _kept(edges: Sequence[float], states: Sequence[State]) -> tuple[float, ...] 
     return None if given is None or (spelt and np.array_equal(spelt.least, given.least)) else tuple(edges)
 
 
-def _mend(rows: np.ndarray) -> np.ndarray | None:
+def _repair_rows(rows: np.ndarray) -> np.ndarray | None:
     """Clear noise below zero, and make each empty row (all 0 or all NaN) uniform. Gives those rows, if any."""
     with np.errstate(all="ignore"):
         sums = np.einsum("ij->i", rows)[:, None]  # several times quicker than `sum` along short rows

@@ -88,7 +88,7 @@ def with_diagram(chance: Network, decisions: Mapping[str, Decision], utilities: 
     return network
 
 
-class Written(NamedTuple):
+class WrittenDiagram(NamedTuple):
     """A network as a format holds it. In `chance`, the decisions are roots with tables that are not to be written.
 
     `known` has what each decision is declared to know, and what else it needs to remember. So a tool that lets
@@ -100,9 +100,9 @@ class Written(NamedTuple):
     utilities: Sequence[Utility]
 
 
-def as_written(network: Network, format_name: str) -> Written:
+def as_written(network: Network, format_name: str) -> WrittenDiagram:
     if not network.decisions and not network.utilities:
-        return Written(network, {}, ())
+        return WrittenDiagram(network, {}, ())
     chance = replace(with_uniform_policies(network), utilities=())
     if network.parameters:
         check_numeric(chance, format_name)
@@ -121,4 +121,4 @@ def as_written(network: Network, format_name: str) -> Written:
             while name in tables or name in network.variables:
                 name = f"{stem or 'Utility'}_{(number := number + 1)}"
             tables[name] = Utility(name, piece.parents, utility_table(network, piece))
-    return Written(chance, policy_keys(network, requisite(network)), list(tables.values()))
+    return WrittenDiagram(chance, policy_keys(network, requisite(network)), list(tables.values()))

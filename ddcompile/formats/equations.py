@@ -22,9 +22,8 @@ _TESTS: Mapping[str, Callable[[Any, Any], Any]] = {
     "&&": lambda left, right: bool(left and right),
     "||": lambda left, right: bool(left or right),
 }
-_POWERS = {"?": 1, "||": 2, "&&": 3, "+": 5, "-": 5, "*": 6, "/": 6, "^": 8} | dict.fromkeys(
-    list(_TESTS)[:6], 4
-)
+_PRECEDENCE = {"?": 1, "||": 2, "&&": 3, "+": 5, "-": 5, "*": 6, "/": 6, "^": 8}
+_PRECEDENCE |= dict.fromkeys(("=", "<>", "<", "<=", ">", ">="), 4)
 _SIGN = 7  # how tightly a leading minus binds
 _FUNCTIONS: Mapping[str, Callable[..., float]] = {
     "sqrt": math.sqrt,
@@ -57,13 +56,17 @@ class Linear(NamedTuple):
         return repr(self.intercept) + "".join(terms)
 
 
-class Outcome(NamedTuple):
+class ParentState(NamedTuple):
     """A discrete parent's state."""
 
     variable: str
     states: Sequence[Any]
     position: int
     value: float | None
+
+
+def _shown(token: str) -> str:
+    return repr(token[:40]) if token else "its end"
 
 
 class Equations:
@@ -80,9 +83,7 @@ class Equations:
 
     def _expect(self, token: str) -> None:
         if (found := self._tokens.pop()) != token:
-            raise self.error(
-                f"needs {repr(token) if token else 'its end'} in place of {found[:40] or 'its end'!r}"
-            )
+            raise self.error(f"needs {_shown(token)} in place of {_shown(found)}")
 
     def assigned(self) -> Tree:
         """The right side of `child = ...`."""
@@ -100,18 +101,19 @@ class Equations:
             if token in "()":
                 self._tokens.pop()
             elif token.lower() == "normal":
-                found.append(self._whole(_POWERS["^"]))
+                found.append(self._whole(_PRECEDENCE["^"]))
             else:
                 raise self.error(f"needs normal(mean, variance) in place of {token[:40]!r}")
         return found
 
-    def _whole(self, power: int = 0) -> Tree:
+    def _whole(self, precedence: int = 0) -> Tree:
         try:
-            return self._parsed(power)
+            return self._parsed(precedence)
         except RecursionError:
             raise self.error("is nested too deeply") from None
 
-    def _parsed(self, power: int) -> Tree:
+    def _parsed(self, precedence: int) -> Tree:
+        """Precedence climbing: an expression whose operators bind more tightly than this."""
         tokens = self._tokens
         token = tokens.pop()
         tree: Tree = (token,)
@@ -121,16 +123,16 @@ class Equations:
         elif token in ("-", "+"):
             tree = ("*", ("1" if token == "+" else "-1",), self._parsed(_SIGN))
         elif not re.match(r'\w|\.\d|".*"', token, re.S):
-            raise self.error(f"needs a number or a name in place of {token or 'its end'!r}")
+            raise self.error(f"needs a number or a name in place of {_shown(token)}")
         elif tokens[-1] == "(":
             tree = (token.lower(),)
             while len(tree) == 1 or tokens[-1] == ",":
                 tokens.pop()
                 tree += (self._parsed(0),)
             self._expect(")")
-        while _POWERS.get(sign := tokens[-1], 0) > power:
+        while _PRECEDENCE.get(sign := tokens[-1], 0) > precedence:
             tokens.pop()
-            right = self._parsed(_POWERS[sign] - (sign in "?^"))
+            right = self._parsed(_PRECEDENCE[sign] - (sign in "?^"))
             if sign == "?":
                 self._expect(":")
                 tree = ("if", tree, right, self._parsed(0))
@@ -141,7 +143,7 @@ class Equations:
                 tree = (sign, tree, right)
         return tree
 
-    def row(self, tree: Tree, parents: Mapping[str, Outcome | Linear]) -> Linear:
+    def row(self, tree: Tree, parents: Mapping[str, ParentState | Linear]) -> Linear:
         try:
             found = self._linear(self._value(tree, parents))
         except (ArithmeticError, ValueError, RecursionError) as error:
@@ -150,7 +152,7 @@ class Equations:
             raise self.error("passes the range of floats")
         return found
 
-    def _value(self, tree: Tree, parents: Mapping[str, Outcome | Linear]) -> Outcome | Linear | str:
+    def _value(self, tree: Tree, parents: Mapping[str, ParentState | Linear]) -> ParentState | Linear | str:
         head, *rest = tree
         if not rest:
             if head[0] == '"':
@@ -165,7 +167,9 @@ class Equations:
             return self._value(rest[1 if self._number(first) else 2], parents)
         if head == "choose":
             index = (
-                first.position if isinstance(first, Outcome) and first.value is None else self._number(first)
+                first.position
+                if isinstance(first, ParentState) and first.value is None
+                else self._number(first)
             )
             if index not in range(len(rest) - 1):
                 raise self.error(f"has no choice for the index {index:g}")
@@ -178,7 +182,7 @@ class Equations:
             return self._value(then, parents)
         return self._applied(head, [first, *(self._value(each, parents) for each in rest[1:])])
 
-    def _applied(self, head: str, values: list[Outcome | Linear | str]) -> Linear:
+    def _applied(self, head: str, values: list[ParentState | Linear | str]) -> Linear:
         match head, values:
             case "+", _:
                 total = Linear(0.0)
@@ -204,18 +208,18 @@ class Equations:
                 return Linear(_FUNCTIONS[head](*map(self._number, values)))
         raise self._not_linear(f"calls {head[:40]} with {len(values)} argument{'s' * (len(values) > 1)}")
 
-    def _equal(self, left: Outcome | Linear | str, right: Outcome | Linear | str) -> bool:
+    def _equal(self, left: ParentState | Linear | str, right: ParentState | Linear | str) -> bool:
         for state, text in (left, right), (right, left):
-            if isinstance(state, Outcome) and isinstance(text, str):
+            if isinstance(state, ParentState) and isinstance(text, str):
                 if text not in state.states:
                     raise self.error(f"names the state {text[:40]!r}, which {state.variable} lacks")
                 return bool(state.states[state.position] == text)
         return self._number(left) == self._number(right)
 
-    def _linear(self, value: Outcome | Linear | str) -> Linear:
+    def _linear(self, value: ParentState | Linear | str) -> Linear:
         if isinstance(value, str):
             raise self.error(f"uses the text {value[:40]!r} as a number")
-        if not isinstance(value, Outcome):
+        if not isinstance(value, ParentState):
             return value
         if value.value is None:
             raise self.error(
@@ -223,7 +227,7 @@ class Equations:
             )
         return Linear(value.value)
 
-    def _number(self, value: Outcome | Linear | str) -> float:
+    def _number(self, value: ParentState | Linear | str) -> float:
         found = self._linear(value)
         if found.slopes or found.std:
             raise self._not_linear(f"is not linear in {next(iter(found.slopes), 'its noise')}")

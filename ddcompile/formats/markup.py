@@ -1,4 +1,4 @@
-"""XML for the two formats that use it: a tree with places and lower-case tags, and safe text to write."""
+"""XML for XDSL, XMLBIF and Open-PSA: a tree with places and lower-case tags, and safe text to write."""
 
 from __future__ import annotations
 

@@ -148,10 +148,8 @@ def to_pgmpy(network: Network) -> Any:
 
 
 def _gaussian_to_pgmpy(network: Network) -> Any:
-    made, continuous = (
-        _library("pgmpy.models").LinearGaussianBayesianNetwork(),
-        _library("pgmpy.factors.continuous"),
-    )
+    made = _library("pgmpy.models").LinearGaussianBayesianNetwork()
+    continuous = _library("pgmpy.factors.continuous")
     made.add_nodes_from(network.variables)
     for child, normal in network.conditionals.items():
         assert isinstance(normal, LinearGaussian)

@@ -22,7 +22,7 @@ MOST_ORDER = 100  # slices back; each is held as variables of its own
 _KINDS = (None, "anchor", "plate", "terminal")
 
 
-class Instance(NamedTuple):
+class PlateVariable(NamedTuple):
     """One variable: the `node` that has its states, and the element that has its `definition`."""
 
     name: str
@@ -50,11 +50,9 @@ class Plate:
                 self._series[name] = Series(f"{name}[", "]", 0)
         self._temporal: dict[str, dict[int, Element]] = defaultdict(dict)
         for element in (element for group in document.root.findall("dynamic") for element in group):
-            name, order, where = (
-                from_identifier(element.get("id", "")),
-                element.get("order", ""),
-                document.at(element),
-            )
+            name = from_identifier(element.get("id", ""))
+            order = element.get("order", "")
+            where = document.at(element)
             if self._kinds.get(name) != "plate":
                 raise ModelError(f"{name} has a temporal definition, and is no node of the plate", where)
             if not (order.isdecimal() and len(order) < 9 and 1 <= int(order) <= MOST_ORDER):
@@ -76,7 +74,7 @@ class Plate:
             return []
         return [parent for parent in self._parents(node) if self._kinds.get(parent) == "anchor"]
 
-    def instances(self) -> Iterator[Instance]:
+    def instances(self) -> Iterator[PlateVariable]:
         """Those outside the loop, and then those of each step."""
         for node, name in self._nodes.items():
             if name not in self._series:
@@ -86,13 +84,13 @@ class Plate:
                         f"{name} is outside the plate, so it must be a terminal node to depend on {parent}"
                     )
                     raise ModelError(message, self._document.at(node))
-                yield Instance(name, node, node, parents)
+                yield PlateVariable(name, node, node, parents)
         for step in range(self.loop.last + 1) if self.loop else ():
             yield from (
                 self._at(node, name, step) for node, name in self._nodes.items() if name in self._series
             )
 
-    def _at(self, node: Element, name: str, step: int) -> Instance:
+    def _at(self, node: Element, name: str, step: int) -> PlateVariable:
         dropped = self._anchors(node) if step else []
         kept = (parent for parent in self._parents(node) if parent not in dropped)
         parents = [self._series[parent].at(step) if parent in self._series else parent for parent in kept]
@@ -109,4 +107,4 @@ class Plate:
                 f"{name} has no definition for the slices after the first, which lack the anchor {dropped[0]}"
             )
             raise ModelError(message, self._document.at(node))
-        return Instance(self._series[name].at(step), node, definition, parents)
+        return PlateVariable(self._series[name].at(step), node, definition, parents)

@@ -16,7 +16,7 @@ from ddcompile.formats.diagrams import DiagramBuilder, as_written
 from ddcompile.formats.equations import Equations, Linear
 from ddcompile.formats.markup import HEADING, UNSPELLABLE, Document, escaped
 from ddcompile.formats.names import default_state_names, from_identifier, identifier
-from ddcompile.formats.plate import Instance, Plate
+from ddcompile.formats.plate import Plate, PlateVariable
 from ddcompile.formats.source import FileText
 from ddcompile.formats.writing import mixed_tables_of, printed_edges, printed_rows, states_of
 from ddcompile.model.checks import rescale_rows
@@ -93,7 +93,7 @@ def parse(source: FileText) -> Network:
     return builder.diagram(replace(builder.network(document.at(document.root)), loop=plate.loop), weights)
 
 
-def _weights(document: Document, sums: list[Instance], builder: Builder) -> dict[str, float]:
+def _weights(document: Document, sums: list[PlateVariable], builder: Builder) -> dict[str, float]:
     """Each utility's weight in the total. A <mau> is a weighted sum of others, and the childless ones add."""
     weights: dict[str, float] = {}
     earlier = set(builder.utilities)

@@ -1,14 +1,14 @@
 """From a table to a network's graph.
 
 constraints        required and forbidden edges, tiers, and the limit on parents
-counter, counting  the score of a set of variables, by bit sets or a histogram, behind a cache
+scorer, counting   the BDeu or BIC score of a set of variables, by bit sets or a histogram, behind a cache
 families           each variable's candidate parents, and its good families among them
 links              the pairs of variables that share a family
-orders, crossing   annealing over orders; taking the better parts of one graph into another
+orders, crossover  annealing over orders; taking the better parts of one graph into another
 search             rounds of these, with `families`
 thinning           dropping weak edges until a graph compiles
 networks           a graph as a network with priors, and its score
-holes              structural EM
+structural_em      the search, for a table with missing cells
 posterior, mcmc    the probability of each edge: exact, or sampled
 learner            all of these together
 trees              naive and tree-augmented classifiers

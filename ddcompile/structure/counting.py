@@ -27,7 +27,7 @@ BREAK_EVEN = 1000  # words of bits that take as long to count as 64 rows in a hi
 MEMO = 2**14  # terms that a thread remembers
 
 
-class Data(NamedTuple):
+class PackedData(NamedTuple):
     """`states` has axes (variable, row). A row stands for `unit` cases, times its weight if there are `weights`.
 
     Without weights, `bits` has a line for each state of each variable from `starts[variable]` on, with the commonest
@@ -49,7 +49,7 @@ class Data(NamedTuple):
     quantum: float
 
 
-class Workspace(NamedTuple):
+class Scratch(NamedTuple):
     """One thread's scratch.
 
     `words` has axes (depth, word): the rows that agree with a cell in so many of its members. `path` has for each depth
@@ -69,18 +69,18 @@ class Workspace(NamedTuple):
 
 
 @intrinsic
-def _ones(typing_context: Any, word: Any) -> Any:
+def _popcount(typing_context: Any, word: Any) -> Any:
     """The number of bits that are set."""
     return numba.int64(numba.uint64), lambda context, builder, signature, arguments: builder.ctpop(
         arguments[0]
     )
 
 
-ones: Any = _ones
+popcount: Any = _popcount
 
 
 @inlined
-def term(data: Data, memo: np.ndarray, count: float, cells: float) -> float:
+def term(data: PackedData, memo: np.ndarray, count: float, cells: float) -> float:
     """What a cell adds to the score of a set with so many cells."""
     slot = np.uint64(int(count) + 0x9E5 * int(min(cells, 1e12))) & np.uint64(MEMO - 1)
     if memo[slot, 0] != count or memo[slot, 1] != cells:
@@ -94,14 +94,14 @@ def term(data: Data, memo: np.ndarray, count: float, cells: float) -> float:
 
 
 @inlined
-def penalty(data: Data, cells: float) -> float:
+def penalty(data: PackedData, cells: float) -> float:
     """BIC charges for every cell. With fewer cases than one, it must not pay for them."""
     price = 0.0 if data.strength else max(math.log(data.cases), 0.0) / 2
     return cells * np.rint(price / data.quantum) * data.quantum
 
 
 @part
-def _by_histogram(data: Data, work: Workspace, members: np.ndarray, batch: int) -> None:
+def _by_histogram(data: PackedData, work: Scratch, members: np.ndarray, batch: int) -> None:
     rows = data.states.shape[1]
     for start in range(0, rows, 64 * WORDS):
         cells = work.cells[: min(64 * WORDS, rows - start)]
@@ -125,7 +125,7 @@ def _narrow(wider: np.ndarray, line: np.ndarray, words: np.ndarray) -> int:
     total = 0
     for at in range(len(line)):
         words[at] = word = wider[at] & line[at]
-        total += ones(word)
+        total += popcount(word)
     return total
 
 
@@ -137,13 +137,13 @@ def _intersect(bits: np.ndarray, words: np.ndarray, lines: np.ndarray, start: in
     found = 0
     for at in range(len(words)):
         word = words[at]
-        found += ones(word & first[at]) + (ones(word & second[at]) << 16)
-        found += (ones(word & third[at]) << 32) + (ones(word & fourth[at]) << 48)
+        found += popcount(word & first[at]) + (popcount(word & second[at]) << 16)
+        found += (popcount(word & third[at]) << 32) + (popcount(word & fourth[at]) << 48)
     return found
 
 
 @inlined
-def _by_bits(data: Data, work: Workspace, members: np.ndarray, cells: int, batch: int) -> None:
+def _by_bits(data: PackedData, work: Scratch, members: np.ndarray, cells: int, batch: int) -> None:
     """The last cell of the members, and the last state of each other variable, are found by subtraction."""
     counts, lines, words, last = work.counts, work.lines, work.words, len(members) - 1
     held, digits = work.path[0], work.path[1]
@@ -194,7 +194,7 @@ def _by_bits(data: Data, work: Workspace, members: np.ndarray, cells: int, batch
 
 @part
 def _score_pending(
-    data: Data, work: Workspace, members: np.ndarray, cells: int, key: Any, batch: int, out: np.ndarray
+    data: PackedData, work: Scratch, members: np.ndarray, cells: int, key: Any, batch: int, out: np.ndarray
 ) -> None:
     """`pending` has a column for each set: its last variable, its place in `counts`, and its place in `out`."""
     states = 0
@@ -220,7 +220,7 @@ def _score_pending(
 
 @part
 def _set_scores(
-    data: Data, work: Workspace, members: np.ndarray, others: np.ndarray, most: int, out: np.ndarray
+    data: PackedData, work: Scratch, members: np.ndarray, others: np.ndarray, most: int, out: np.ndarray
 ) -> None:
     """H of the members with each of the others in turn, or -inf for one that has over `most` states."""
     key, cells = np.uint64(0), 1
@@ -249,7 +249,7 @@ def _set_scores(
 
 @part
 def extensions(
-    data: Data, work: Workspace, child: int, count: int, others: np.ndarray, out: np.ndarray
+    data: PackedData, work: Scratch, child: int, count: int, others: np.ndarray, out: np.ndarray
 ) -> None:
     """The child's score with the parents `work.members[:count]` and each of the others, or -inf if too large."""
     work.members[count] = child
@@ -264,7 +264,7 @@ def extensions(
 
 
 @part
-def family_score(data: Data, work: Workspace, child: int, count: int) -> float:
+def family_score(data: PackedData, work: Scratch, child: int, count: int) -> float:
     """The child's score with the parents `work.members[:count]`, whose table is small enough to count."""
     members, score = work.members, 0.0
     members[count] = child

@@ -15,8 +15,8 @@ import numpy as np
 from ddcompile.engine.jit import inlined, kernel, part
 from ddcompile.structure import Graph
 from ddcompile.structure.constraints import Constraints
-from ddcompile.structure.counter import Counter
-from ddcompile.structure.counting import MOST_ENTRIES, Data, Workspace, extensions, family_score, ones
+from ddcompile.structure.counting import MOST_ENTRIES, PackedData, Scratch, extensions, family_score, popcount
+from ddcompile.structure.scorer import Scorer
 
 MOST_POOLED = 62  # bits of a mask
 MOST_NEAR = 10  # parents and children of a variable, among which every three are tried as its parents
@@ -44,19 +44,19 @@ class Families(NamedTuple):
     counts: np.ndarray
 
 
-class Catalogue:
+class Candidates:
     """The `families` around a graph, up to `kept` for each variable. Only what a new graph changes is counted again.
 
     Graphs are matrices here, with axes (child, parent). `gains[child, other]` is what one more parent would add.
-    `order` has the last graph's parents before their children.
+    `alone` is the same with only the required parents. `order` has the last graph's parents before their children.
     """
 
-    def __init__(self, counter: Counter, constraints: Constraints, kept: int) -> None:
-        self.counter = counter
+    def __init__(self, scorer: Scorer, constraints: Constraints, kept: int) -> None:
+        self.scorer = scorer
         self._breadth: Breadth | None = None
         self.constraints = constraints
         self.required = matrix_of(constraints.required)
-        count, sizes = len(self.required), counter.data.sizes
+        count, sizes = len(self.required), scorer.data.sizes
         # A family that is already too large to count stays as it is, and its score as 0.
         self.fixed = (self.required @ np.log(sizes) + np.log(sizes)) > math.log(MOST_ENTRIES + 0.5)
         self.optional = constraints.optional & ~self.fixed[:, None]
@@ -74,8 +74,8 @@ class Catalogue:
         )
 
     def _scan(self, graph: np.ndarray, children: np.ndarray) -> None:
-        data = self.counter.data
-        self.counter.share(
+        data = self.scorer.data
+        self.scorer.share(
             lambda work, some: _scan(
                 data, work, some, graph, self.optional, self.gains, np.empty((2, len(graph)))
             ),
@@ -98,13 +98,13 @@ class Catalogue:
         self._listed, self._breadth = graph, breadth
         self.families.pools[:] = pools
 
-        def walk(work: Workspace, some: np.ndarray) -> None:
+        def walk(work: Scratch, some: np.ndarray) -> None:
             frontier = np.empty((breadth.beam + MOST_POOLED + MOST_NEAR**2, 2), np.int64)
             limits = breadth.beam, breadth.margin, self.constraints.max_parents
             arrays = some, graph, self.required, self.families
-            _walk(self.counter.data, work, *arrays, *limits, frontier, np.empty((2, MOST_POOLED), np.int64))
+            _walk(self.scorer.data, work, *arrays, *limits, frontier, np.empty((2, MOST_POOLED), np.int64))
 
-        self.counter.share(walk, np.flatnonzero(stale), 100)
+        self.scorer.share(walk, np.flatnonzero(stale), 100)
         return self.families
 
 
@@ -132,8 +132,8 @@ def chosen_graph(families: Families, choice: np.ndarray) -> np.ndarray:
 
 @kernel
 def _scan(
-    data: Data,
-    work: Workspace,
+    data: PackedData,
+    work: Scratch,
     children: np.ndarray,
     graph: np.ndarray,
     optional: np.ndarray,
@@ -257,7 +257,7 @@ def _pool(
 @inlined
 def lowest(mask: int) -> int:
     """The place of the lowest bit that is set."""
-    return ones(~mask & mask - 1)
+    return popcount(~mask & mask - 1)
 
 
 @part
@@ -286,7 +286,7 @@ def _keep(families: Families, child: int, mask: int, score: float, margin: float
 
 
 @part
-def _score(data: Data, work: Workspace, child: int, pool: np.ndarray, mask: int) -> float:
+def _score(data: PackedData, work: Scratch, child: int, pool: np.ndarray, mask: int) -> float:
     """A family's score, or -inf if it is too large to count. Its parents are left in `work.members`."""
     count, entries = 0, data.sizes[child]
     while mask:
@@ -309,8 +309,8 @@ def _parents(graph: np.ndarray, child: int, pool: np.ndarray) -> int:
 
 @inlined
 def _extend(
-    data: Data,
-    work: Workspace,
+    data: PackedData,
+    work: Scratch,
     families: Families,
     child: int,
     mask: int,
@@ -329,7 +329,7 @@ def _extend(
         others[listed] = pool[lowest(left)]
         listed += 1
         left &= left - 1
-    extensions(data, work, child, ones(mask), others[:listed], scores)
+    extensions(data, work, child, popcount(mask), others[:listed], scores)
     for score in scores[:listed]:
         if score > base - margin:
             _keep(families, child, mask | more & -more, score, margin, present)
@@ -355,12 +355,12 @@ def _frontier(
     wide, free = 0, 0
     while families.pools[child, free] >= 0:
         free += 1
-    free, added = (1 << free) - 1 & ~least, level - ones(least)
+    free, added = (1 << free) - 1 & ~least, level - popcount(least)
     for mask in families.masks[child, : families.counts[child] if added != 1 else 0]:
-        if wide < beam and ones(mask) == level and mask != present:
+        if wide < beam and popcount(mask) == level and mask != present:
             found[wide, 0], found[wide, 1] = mask, free & ~mask
             wide += 1
-    if level == ones(present) and added != 1:
+    if level == popcount(present) and added != 1:
         found[wide, 0], found[wide, 1] = present, free & ~present
         wide += 1
     left = free
@@ -370,7 +370,7 @@ def _frontier(
         if added == 1:
             found[wide, 0], found[wide, 1] = least | one, left
             wide += 1
-        elif level == ones(present) - 1 and present & one:
+        elif level == popcount(present) - 1 and present & one:
             found[wide, 0], found[wide, 1] = present ^ one, free & ~present
             wide += 1
         others = left & near if added == 2 and near & one else 0
@@ -383,8 +383,8 @@ def _frontier(
 
 @kernel
 def _walk(
-    data: Data,
-    work: Workspace,
+    data: PackedData,
+    work: Scratch,
     children: np.ndarray,
     graph: np.ndarray,
     required: np.ndarray,
@@ -406,14 +406,14 @@ def _walk(
             below |= graph[pool[size], child] << size
             size += 1
         least, present = _parents(required, child, pool[:size]), _parents(graph, child, pool[:size])
-        near = present | below if ones(present | below) <= MOST_NEAR else 0
+        near = present | below if popcount(present | below) <= MOST_NEAR else 0
         families.counts[child] = 0
         for mask in (least, present):
             score = _score(data, work, child, pool, mask)
             _keep(families, child, mask, score if score > -math.inf else 0.0, margin, present)
-        for level in range(ones(least), max_parents):
+        for level in range(popcount(least), max_parents):
             wide = _frontier(families, child, level, beam, least, present, near, frontier)
-            if not wide and level > ones(present):
+            if not wide and level > popcount(present):
                 break
             for at in range(wide):
                 _extend(
@@ -422,7 +422,7 @@ def _walk(
         for bit in range(size):
             turned = 1 << bit | _parents(graph, pool[bit], pool[:size]) if below >> bit & 1 else 0
             for mask in (turned | least, turned | present):
-                if turned and ones(mask) <= max_parents:
+                if turned and popcount(mask) <= max_parents:
                     score = _score(data, work, child, pool, mask)
                     if score > -math.inf:
                         _keep(families, child, mask, score, margin, present)

@@ -1,7 +1,7 @@
 """Approximate edge probabilities, by Gibbs sampling over graphs with the uniform prior.
 
 A step draws the families of two variables together, given all the others (Goudie and Mukherjee, 2016), so it can turn
-an edge round. Only the families of a wide `Catalogue` around the starting graph take part.
+an edge round. Only the families of a wide `Candidates` around the starting graph take part.
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ from ddcompile.engine import threads
 from ddcompile.engine.jit import kernel, part
 from ddcompile.structure import Graph
 from ddcompile.structure.constraints import Constraints
-from ddcompile.structure.counter import Counter
-from ddcompile.structure.families import Breadth, Catalogue, Families, choice_of, matrix_of
+from ddcompile.structure.families import Breadth, Candidates, Families, choice_of, matrix_of
 from ddcompile.structure.links import MY_BIT, OTHER, links_of
+from ddcompile.structure.scorer import Scorer
 
 BREADTH = Breadth(pool=18, beam=24, margin=9.0)
 KEPT = 1024  # families of a variable
@@ -27,11 +27,11 @@ NEGLIGIBLE = 12.0  # nats below the best family that is open
 
 
 def sampled_probabilities(
-    counter: Counter, constraints: Constraints, graph: Graph, chains: int, random: np.random.Generator
+    scorer: Scorer, constraints: Constraints, graph: Graph, chains: int, random: np.random.Generator
 ) -> np.ndarray:
     """With axes (child, parent). Each chain starts from the graph."""
     count, matrix = len(graph), matrix_of(graph)
-    families = Catalogue(counter, constraints, KEPT).around(matrix, BREADTH)
+    families = Candidates(scorer, constraints, KEPT).around(matrix, BREADTH)
     starts, lines, _ = links_of(families)
     owners = np.repeat(np.arange(count), np.diff(starts))
     # Half of a variable's steps are with one of its neighbours in the graph, whose edges may turn.

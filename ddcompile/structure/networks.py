@@ -16,7 +16,7 @@ from ddcompile.model.statements import Table
 from ddcompile.model.table_priors import with_priors
 from ddcompile.structure import Graph
 from ddcompile.structure.constraints import graph_of, listed_edges
-from ddcompile.structure.counter import Counter, Score
+from ddcompile.structure.scorer import Criterion, Scorer
 from ddcompile.tables.survey import Survey, survey
 
 Shape = tuple[int, ...]
@@ -51,20 +51,20 @@ def bdeu_network(survey: Survey, graph: Graph, strength: float) -> Network:
     return with_priors(network_of(survey, graph, lambda _, shape: 1 / math.prod(shape)), strength=strength)
 
 
-def family_counts(counter: Counter, child: int, parents: Sequence[int]) -> np.ndarray:
+def family_counts(scorer: Scorer, child: int, parents: Sequence[int]) -> np.ndarray:
     """With axes (row of the child's table, state)."""
-    data, shape = counter.data, counter.data.sizes[[*parents, child]]
+    data, shape = scorer.data, scorer.data.sizes[[*parents, child]]
     entries = np.ravel_multi_index([data.states[member] for member in (*parents, child)], shape)
     counts = np.bincount(entries, data.weights if len(data.weights) else None, shape.prod())
     return data.unit * counts.reshape(-1, shape[-1])
 
 
-def family_score(counter: Counter, child: int, parents: Sequence[int]) -> float:
+def family_score(scorer: Scorer, child: int, parents: Sequence[int]) -> float:
     """Unrounded, and for a table of any size."""
-    return score_of([family_counts(counter, child, parents)], counter.score, counter.data.cases)
+    return score_of([family_counts(scorer, child, parents)], scorer.score, scorer.data.cases)
 
 
-def score_of(tables: list[np.ndarray], score: Score, cases: float) -> float:
+def score_of(tables: list[np.ndarray], score: Criterion, cases: float) -> float:
     """In nats, from each family's counts."""
     total = 0.0
     for counts in tables:

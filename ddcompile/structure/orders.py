@@ -52,7 +52,7 @@ def annealed(
 
 @inlined
 def _count(late: np.ndarray, holders: np.ndarray, words: int, fewer: bool) -> None:
-    """Give these families one more parent that comes too late, or one fewer."""
+    """Give these families one more parent that comes too late, or one fewer. The counters are bit-sliced."""
     for word in range(words):
         carry = holders[word]
         for plane in range(_PLANES):

@@ -19,8 +19,8 @@ from ddcompile.engine import threads
 from ddcompile.engine.jit import kernel, part
 from ddcompile.engine.records import number_records
 from ddcompile.structure.constraints import Constraints
-from ddcompile.structure.counter import Counter
-from ddcompile.structure.counting import MEMO, Data, penalty, term
+from ddcompile.structure.counting import MEMO, PackedData, penalty, term
+from ddcompile.structure.scorer import Scorer
 
 MOST_VARIABLES = 18  # two seconds, and each one more takes three times as long
 _ROOTS = 4  # variables whose subsets are shared among threads
@@ -28,22 +28,22 @@ _NOTHING = -(2**48)  # the exponent of a weight of zero
 _HALVES = np.append(0.5 ** np.arange(400), 0.0)
 
 
-def distinct_rows(counter: Counter) -> Data:
+def distinct_rows(scorer: Scorer) -> PackedData:
     """The data with equal rows as one, and with no rounding of terms."""
-    data = counter.data
+    data = scorer.data
     groups, firsts = number_records(np.ascontiguousarray(data.states.T).view(np.uint8))
     weights = data.unit * np.bincount(groups, data.weights if len(data.weights) else None)
     return data._replace(states=data.states.take(firsts, axis=1), weights=weights, quantum=2.0**-80)
 
 
-def cost(data: Data, constraints: Constraints) -> float:
+def cost(data: PackedData, constraints: Constraints) -> float:
     """About the nanoseconds that `exact_probabilities` takes."""
     count, rows = data.states.shape
     sets = sum(math.comb(count, size) for size in range(min(constraints.max_parents + 1, count) + 1))
     return 3.0 * sets * rows + 5 * 3.0**count
 
 
-def exact_probabilities(data: Data, constraints: Constraints) -> np.ndarray:
+def exact_probabilities(data: PackedData, constraints: Constraints) -> np.ndarray:
     """With axes (child, parent), for the data of `distinct_rows`."""
     count = len(data.states)
     logs = _family_sums(_all_sets(data, constraints.max_parents + 1), constraints)
@@ -83,7 +83,7 @@ def _family_sums(sets: np.ndarray, constraints: Constraints) -> np.ndarray:
     return logs
 
 
-def _all_sets(data: Data, largest: int) -> np.ndarray:
+def _all_sets(data: PackedData, largest: int) -> np.ndarray:
     """The score H of every set up to this size."""
     count, rows = data.states.shape
     sets, roots = np.zeros(2**count), min(_ROOTS, count)
@@ -104,7 +104,12 @@ def _all_sets(data: Data, largest: int) -> np.ndarray:
 
 @part
 def _split(
-    data: Data, variable: int, cells: np.ndarray, finer: np.ndarray, table: np.ndarray, counts: np.ndarray
+    data: PackedData,
+    variable: int,
+    cells: np.ndarray,
+    finer: np.ndarray,
+    table: np.ndarray,
+    counts: np.ndarray,
 ) -> int:
     """Number the cells that hold rows, once this variable splits them, and count their cases. Gives their number."""
     states, size, found = data.states[variable], np.uint64(data.sizes[variable]), np.uint32(0)
@@ -120,7 +125,7 @@ def _split(
 
 @kernel
 def _descend(
-    data: Data,
+    data: PackedData,
     root: int,
     first: int,
     largest: int,

@@ -14,17 +14,17 @@ import numpy as np
 from ddcompile.progress import progress
 from ddcompile.structure import Graph, orders
 from ddcompile.structure.constraints import Constraints
-from ddcompile.structure.counter import Counter
-from ddcompile.structure.crossing import crossed_into
+from ddcompile.structure.crossover import crossed_into
 from ddcompile.structure.families import (
     MOST_POOLED,
     Breadth,
-    Catalogue,
+    Candidates,
     Families,
     choice_of,
     chosen_graph,
     matrix_of,
 )
+from ddcompile.structure.scorer import Scorer
 
 # The opening is around the empty graph, which shows little of what will matter.
 OPENING = Breadth(pool=8, beam=1, margin=0.0)
@@ -44,7 +44,7 @@ MOST_CLIMBED = 5000  # variables, in all the climbs together
 _COOLING = np.append(3.0 ** -np.linspace(0, 1, SWEEPS), 4.0 ** -np.arange(2, 6))
 
 
-class Scored(NamedTuple):
+class ScoredGraph(NamedTuple):
     """A graph with axes (child, parent), and the score of each of its families."""
 
     graph: np.ndarray
@@ -55,21 +55,21 @@ class Scored(NamedTuple):
         return float(self.scores.sum())
 
 
-def search(counter: Counter, constraints: Constraints, start: Graph, random: np.random.Generator) -> Graph:
+def search(scorer: Scorer, constraints: Constraints, start: Graph, random: np.random.Generator) -> Graph:
     """A graph that scores at least as well as `start`."""
-    catalogue, climbs = Catalogue(counter, constraints, KEPT), _climbs(len(start))
+    candidates, climbs = Candidates(scorer, constraints, KEPT), _climbs(len(start))
     with progress("Searching for a graph", climbs) as advance:
-        best = _climb(catalogue, matrix_of(start), random)
+        best = _climb(candidates, matrix_of(start), random)
         mixed = False  # Whether `best` is a cross, around which no climb has looked yet.
         for _ in range(climbs - 1):
             advance(1)
-            rival = _climb(catalogue, catalogue.required, random)
+            rival = _climb(candidates, candidates.required, random)
             if abs(rival.total - best.total) < TIE:
                 break
             cross = _crossed(best, rival)
             mixed = cross.total > max(best.total, rival.total) or (mixed and cross.total == best.total)
             best = cross
-        best = _climb(catalogue, best.graph, random) if mixed else best
+        best = _climb(candidates, best.graph, random) if mixed else best
     return [tuple(np.flatnonzero(parents).tolist()) for parents in best.graph]
 
 
@@ -78,18 +78,18 @@ def _climbs(variables: int) -> int:
     return max(min(1 + variables // VARIABLES_PER_CLIMB, MOST_CLIMBS, MOST_CLIMBED // variables), 1)
 
 
-def _climb(catalogue: Catalogue, graph: np.ndarray, random: np.random.Generator) -> Scored:
+def _climb(candidates: Candidates, graph: np.ndarray, random: np.random.Generator) -> ScoredGraph:
     for turn in range(MOST_ROUNDS):
-        opening = not turn and np.array_equal(graph, catalogue.required)
-        families = catalogue.around(graph, OPENING if opening else BREADTH)
+        opening = not turn and np.array_equal(graph, candidates.required)
+        families = candidates.around(graph, OPENING if opening else BREADTH)
         best = choice_of(families, graph)
-        temperatures = _temperatures(CHAINS // 2 if opening else CHAINS, catalogue.counter.data.cases, random)
-        starts = np.array([catalogue.order, _reversed(catalogue.order, catalogue.constraints.required)])
+        temperatures = _temperatures(CHAINS // 2 if opening else CHAINS, candidates.scorer.data.cases, random)
+        starts = np.array([candidates.order, _reversed(candidates.order, candidates.constraints.required)])
         gain = crossed_into(best, orders.annealed(families, starts, temperatures, random), families)
         graph = chosen_graph(families, best)
         if gain < NEGLIGIBLE and not opening:
             break
-    return Scored(graph, families.scores[np.arange(len(graph)), best])
+    return ScoredGraph(graph, families.scores[np.arange(len(graph)), best])
 
 
 def _reversed(order: np.ndarray, required: Graph) -> np.ndarray:
@@ -108,7 +108,7 @@ def _temperatures(chains: int, cases: float, random: np.random.Generator) -> np.
     return firsts[:, None] * _COOLING
 
 
-def _crossed(first: Scored, second: Scored) -> Scored:
+def _crossed(first: ScoredGraph, second: ScoredGraph) -> ScoredGraph:
     """The better graph, with each part of the other that improves it."""
     both = sorted((first, second), key=lambda scored: -scored.total)
     count = len(first.graph)
@@ -121,4 +121,4 @@ def _crossed(first: Scored, second: Scored) -> Scored:
     two = Families(pools, masks, np.stack([scored.scores for scored in both], axis=1), np.full(count, 2))
     best = np.zeros(count, np.int64)
     crossed_into(best, (masks[:, 0] != masks[:, 1]).astype(np.int64)[None], two)
-    return Scored(chosen_graph(two, best), two.scores[np.arange(count), best])
+    return ScoredGraph(chosen_graph(two, best), two.scores[np.arange(count), best])

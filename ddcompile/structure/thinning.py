@@ -12,15 +12,15 @@ from ddcompile.compiler.planner import first_plan
 from ddcompile.errors import TooLargeError
 from ddcompile.inference.compiled import Compiled
 from ddcompile.structure import Graph
-from ddcompile.structure.counter import Counter
 from ddcompile.structure.networks import family_score, uniform_network
+from ddcompile.structure.scorer import Scorer
 from ddcompile.tables.survey import Survey
 
 MOST_TRIES = 300  # elimination orders; after them, the edges that are still untried are lost
 BYTES_PER_ENTRY = 64  # of a table, with the temporaries that lowering allows for
 
 
-def thinned(survey: Survey, graph: Graph, required: Graph, counter: Counter, memory: float) -> Graph:
+def thinned(survey: Survey, graph: Graph, required: Graph, scorer: Scorer, memory: float) -> Graph:
     """The graph, or as much of it as compiles.
 
     Edges are admitted from the strongest, in runs. A run that does not fit is tried again in halves.
@@ -30,9 +30,9 @@ def thinned(survey: Survey, graph: Graph, required: Graph, counter: Counter, mem
     require_compiles(survey, required, memory)
     losses = {}
     for child, parents in enumerate(graph):
-        whole = family_score(counter, child, parents)
+        whole = family_score(scorer, child, parents)
         for parent in sorted(set(parents) - set(required[child])):
-            losses[child, parent] = whole - family_score(counter, child, [p for p in parents if p != parent])
+            losses[child, parent] = whole - family_score(scorer, child, [p for p in parents if p != parent])
     runs, kept = [sorted(losses, key=losses.__getitem__, reverse=True)], required
     for _ in range(MOST_TRIES):
         if not runs:

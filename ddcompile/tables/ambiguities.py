@@ -13,7 +13,7 @@ from ddcompile.errors import DataError
 from ddcompile.model.variables import Variable, spelling
 from ddcompile.tables.blocks import Block, to_arrow
 from ddcompile.tables.cells import case_counts, unquoted
-from ddcompile.tables.distinct import distinct
+from ddcompile.tables.distinct import factorize
 from ddcompile.tables.schema import Schema, letters
 
 _SHORTEST_GUARDED = 4  # letters; most shorter names are one edit from some other word
@@ -206,8 +206,8 @@ def refuse_unused_counts(block: Block, unexplained: Sequence[int], repeats: bool
         if _SURE_COUNTS.fullmatch(name) or (
             _LIKELY_COUNTS.fullmatch(name) and not repeats and len(block) > 1
         ):
-            values, indices, _ = next(distinct(block.columns[position]))
-            counts = case_counts(values, block.notation.in_column(values))[indices]
+            values, codes = factorize([block.columns[position]])
+            counts = case_counts(values, block.notation.in_column(values))[codes]
             numbering = len(counts) > 2 and counts[0] in (0, 1) and (np.diff(counts) == 1).all()
             if (counts >= 0).all() and (counts != 1).any() and not numbering:
                 raise DataError(

@@ -82,7 +82,7 @@ def from_memory(table: Any, options: Options) -> Block:
         return block
     if is_instance(table, "polars", "LazyFrame"):
         table = table.collect()
-    if is_instance(table, "polars", "DataFrame") and not all(map(_travels, table.dtypes)):
+    if is_instance(table, "polars", "DataFrame") and not all(map(_fits_arrow, table.dtypes)):
         return from_memory(table.to_dict(), options)
     if hasattr(table, "__arrow_c_stream__") and not hasattr(table, "dtype") and not _is_arrow(table):
         table = table if isinstance(table, pa.Table) else pa.table(table)
@@ -97,7 +97,7 @@ def _is_arrow(cells: object) -> bool:
     return isinstance(cells, pa.Array | pa.ChunkedArray)
 
 
-def _travels(dtype: object) -> bool:
+def _fits_arrow(dtype: object) -> bool:
     """Whether Arrow can hold this Polars type."""
     return str(dtype) not in ("Object", "Int128", "UInt128")
 
@@ -105,7 +105,7 @@ def _travels(dtype: object) -> bool:
 def _column(name: object, cells: Any) -> Column:
     if is_instance(cells, "pandas", "Series") or is_instance(cells, "pandas", "Index"):
         cells = cells.values if isinstance(cells.dtype, np.dtype) else cells.array
-    if is_instance(cells, "polars", "Series") and _travels(cells.dtype):
+    if is_instance(cells, "polars", "Series") and _fits_arrow(cells.dtype):
         return pa.chunked_array(cells)
     if _is_arrow(cells):
         return pa.chunked_array([cells]) if isinstance(cells, pa.Array) else cells

@@ -29,10 +29,10 @@ _MISSING_WORDS = frozenset({"", "?", "*", ".", "na", "n/a", "#n/a", "<na>", "nan
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([. ]\d{3})+),\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([, ]\d{3})+(\.\d+)?")
 _THOUSANDS_POINTS = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+")
-_ACCOUNTING = re.compile(
-    r"\((\d+\.\d+|\d+)\)|(\d+[.,]\d+)-"
-)  # Not 65-, which may be a range, nor a pair (1,5).
+# Negative numbers as accountants write them. Not 65-, which may be a range, nor a pair (1,5).
+_ACCOUNTING = re.compile(r"\((\d+\.\d+|\d+)\)|(\d+[.,]\d+)-")
 _PLAIN_NUMBER = r"^[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?$"
+# A number that shows what a mark is for: it has both marks, one twice, or one that cannot mark thousands.
 _TELLING = re.compile(
     r"[+-]?(?:\d{1,3}(?:(?P<grouping>[.,])\d{3})+(?!(?P=grouping))(?P<after>[.,])\d+"
     r"|\d{1,3}(?P<repeated>[.,])\d{3}(?:(?P=repeated)\d{3})+|(?![1-9]\d?\d?[.,]\d{3}$)\d*(?P<alone>[.,])\d+)"

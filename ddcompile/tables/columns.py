@@ -15,7 +15,7 @@ from ddcompile.model.bins import bin_states
 from ddcompile.model.variables import State, Variable, as_state, is_null, spelling
 from ddcompile.tables import binning, cells, measurements
 from ddcompile.tables.blocks import Block, is_instance
-from ddcompile.tables.distinct import distinct
+from ddcompile.tables.distinct import factorize
 
 FEW = 10  # different values that are states, whatever they look like, if they repeat
 MOST_CODES = 32  # whole numbers from 0 or 1 up, with no gap, that are taken for the codes of states
@@ -38,21 +38,12 @@ class ColumnValues:
         self.position = position
         self.name = name
         self.categorical = is_instance(blocks[0].columns[position], "pandas", "Categorical")
-        parts = [part for block in blocks for part in distinct(block.columns[position]) if len(part.indices)]
-        codes, offset = [], 0
-        for values, indices, valid in parts:
-            if valid is not None or offset:
-                known = indices >= 0 if valid is None else valid.astype(bool)
-                indices = np.where(known, indices + np.intp(offset), -1)
-            codes.append(indices)
-            offset += len(values)
-        self.codes = np.concatenate(codes, dtype=np.intp)
-        self.values: Any = parts[0].values
-        if len(parts) > 1 or not isinstance(self.values, np.ndarray):
-            self.values = np.fromiter((value for part in parts for value in part.values), object, offset)
-        self.cases = self.weights = np.bincount(self.codes + 1, weights, offset + 1)[1:]
+        self.values: Any
+        self.values, self.codes = factorize(block.columns[position] for block in blocks)
+        slots = len(self.values) + 1  # The first is for nulls.
+        self.cases = self.weights = np.bincount(self.codes + 1, weights, slots)[1:]
         if weights is not None:
-            self.cases = np.bincount(self.codes + 1, np.maximum(weights, weights > 0), offset + 1)[1:]
+            self.cases = np.bincount(self.codes + 1, np.maximum(weights, weights > 0), slots)[1:]
         self.notation = blocks[0].notation.in_column(self.values)
 
     def holds_its_name(self) -> bool:
@@ -64,7 +55,10 @@ class ColumnValues:
     def variable(
         self, chosen: Mapping[int, Any], usual: Any, insisted: bool, feature: bool
     ) -> Variable | str:
-        """Its variable, or why it has none. `chosen` and `usual` are the bins of some columns and of the rest."""
+        """Its variable, or why it has none. `chosen` and `usual` are the bins of some columns and of the rest.
+
+        An `insisted` column was named by the user, and is never taken for an ID. A `feature` is a classifier's.
+        """
         if _UNNAMED.fullmatch(self.name) and not insisted:
             return "unnamed"
         wanted = chosen.get(self.position)
@@ -85,7 +79,7 @@ class ColumnValues:
         cases = np.bincount(groups, self.cases[seen])
         if len(levels) < 2:
             return "constant" if len(levels) else "empty"
-        if not insisted and _numbers_rows(self.name, levels, cases, feature):
+        if not insisted and _is_id(self.name, levels, cases, feature):
             return "an ID"
         if wanted is None and (self.position in chosen or _are_states(levels, cases)):
             return self._declared([int(n) if n % 1 == 0 and abs(n) < 2**53 else n for n in levels.tolist()])
@@ -186,7 +180,7 @@ def _is_long_code(value: Any) -> bool:
     return isinstance(value, int | np.integer) and abs(int(value)) >= 2**53
 
 
-def _numbers_rows(name: str, levels: np.ndarray, cases: np.ndarray, feature: bool) -> bool:
+def _is_id(name: str, levels: np.ndarray, cases: np.ndarray, feature: bool) -> bool:
     """Whether these are whole numbers that only tell rows or subjects apart."""
     if (levels % 1).any():
         return False

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,22 @@ class Distinct(NamedTuple):
     values: Any  # A list or an array.
     indices: np.ndarray
     valid: np.ndarray | None = None
+
+    def codes(self, offset: int = 0) -> np.ndarray:
+        """The indices plus `offset`, with -1 for every null."""
+        if self.valid is not None:
+            return (self.indices + np.intp(offset + 1)) * self.valid - 1
+        return np.where(self.indices >= 0, self.indices + np.intp(offset), -1) if offset else self.indices
+
+
+def factorize(columns: Iterable[Column]) -> tuple[np.ndarray, np.ndarray]:
+    """The values and codes of these columns, end to end. Row i holds `values[codes[i]]`, or is null if that is -1."""
+    parts = [part for column in columns for part in distinct(column) if len(part.indices)]
+    *offsets, total = itertools.accumulate((len(part.values) for part in parts), initial=0)
+    codes = np.concatenate([np.zeros(0, np.intp), *map(Distinct.codes, parts, offsets)], dtype=np.intp)
+    if len(parts) == 1 and isinstance(parts[0].values, np.ndarray):
+        return parts[0].values, codes
+    return np.fromiter((value for part in parts for value in part.values), object, total), codes
 
 
 def distinct(column: Column) -> Iterator[Distinct]:

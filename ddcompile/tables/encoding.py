@@ -20,7 +20,7 @@ from ddcompile.progress import progress
 from ddcompile.tables import cells, measurements
 from ddcompile.tables.blocks import Block, Column, copied, joined
 from ddcompile.tables.distinct import distinct
-from ddcompile.tables.layout import Counts, Layout, match_columns
+from ddcompile.tables.layout import ColumnRoles, Counts, match_columns
 
 _STRETCH = 2**17  # Rows whose working arrays stay in the processor's cache.
 _ROWS_PER_THREAD = 2**14  # With fewer rows, threads would mostly wait for Python's lock.
@@ -78,19 +78,19 @@ def encode_table(
 ) -> Encoded:
     """At least one block as one table. Of a file's text, only the carried columns and the keys are held."""
     first = next(blocks)
-    layout = match_columns(network, first, targets, counts, long)
-    kept = [p for p in dict.fromkeys((*layout.carried, layout.case, layout.step)) if p is not None]
-    weighed = layout.counts is not None or (long and first.weights is not None)
+    roles = match_columns(network, first, targets, counts, long)
+    kept = [p for p in dict.fromkeys((*roles.carried, roles.case, roles.step)) if p is not None]
+    weighed = roles.counts is not None or (long and first.weights is not None)
     evidence_states, measured, carried, origins, weights = [], [], [], [], []
     with progress("Reading the table", 1) as advance:
         for block in itertools.chain([first], blocks):
-            states, values = encode(block, layout)
+            states, values = encode(block, roles)
             evidence_states.append(states)
             measured.append(values)
             carried.append([copied(block.columns[position]) for position in kept])
             origins.append((block.file, block.start, len(block)))
             if weighed:
-                weights.append(encode_counts(block, layout))
+                weights.append(encode_counts(block, roles))
             if block.share < 1:
                 advance(block.share)
     if len(evidence_states) > 1:  # Only a file comes in several blocks, and its columns are Arrow's.
@@ -100,34 +100,34 @@ def encode_table(
     headings = list(map(str, first.names))
     case, step = (
         None if position is None else Key(headings[position], carried[0][kept.index(position)])
-        for position in (layout.case, layout.step)
+        for position in (roles.case, roles.step)
     )
     return Encoded(
-        layout.columns,
+        roles.columns,
         evidence_states[0],
         values,
-        [first.names[position] for position in layout.carried],
-        carried[0][: len(layout.carried)],
+        [first.names[position] for position in roles.carried],
+        carried[0][: len(roles.carried)],
         first.index,
         origins,
-        tuple(headings[position] for position in layout.evidence),
+        tuple(headings[position] for position in roles.evidence),
         first.notation,
         case,
         step,
-        Key(None if layout.counts is None else headings[layout.counts], np.concatenate(weights))
+        Key(None if roles.counts is None else headings[roles.counts], np.concatenate(weights))
         if weighed
         else None,
     )
 
 
-def encode(block: Block, layout: Layout) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def encode(block: Block, roles: ColumnRoles) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The states and the values in the evidence columns. Of several faulty cells, the error names the topmost."""
-    evidence_states = np.empty((len(layout.evidence), len(block)), np.int32)
-    values = {variable.name: np.empty(0) for variable in layout.variables if variable.measured}
+    evidence_states = np.empty((len(roles.evidence), len(block)), np.int32)
+    values = {variable.name: np.empty(0) for variable in roles.variables if variable.measured}
     errors = []
 
     def measure(column: int) -> None:
-        variable, position = layout.variables[column], layout.evidence[column]
+        variable, position = roles.variables[column], roles.evidence[column]
         values[variable.name], fault = measurements.read_column(
             variable, block.columns[position], block.notation
         )
@@ -139,13 +139,13 @@ def encode(block: Block, layout: Layout) -> tuple[np.ndarray, dict[str, np.ndarr
 
     def fill(job: tuple[int, int]) -> None:
         start, column = job
-        variable = layout.variables[column]
+        variable = roles.variables[column]
         if variable.measured:  # Whole, since any of its cells may show how the others are written.
             return None if start else measure(column)
         out = evidence_states[column, start : start + _STRETCH]
         meanings = functools.partial(cells.state_positions, variable)
         complaint = functools.partial(cells.why_no_state, variable)
-        if error := _translate(block, layout.evidence[column], start, out, meanings, complaint):
+        if error := _translate(block, roles.evidence[column], start, out, meanings, complaint):
             errors.append((error.row, column, error))
 
     jobs = [
@@ -157,11 +157,11 @@ def encode(block: Block, layout: Layout) -> tuple[np.ndarray, dict[str, np.ndarr
     return evidence_states, values
 
 
-def encode_counts(block: Block, layout: Layout) -> np.ndarray:
+def encode_counts(block: Block, roles: ColumnRoles) -> np.ndarray:
     """How many cases each row stands for."""
     counts = np.ones(len(block))
-    if layout.counts is not None and len(block):
-        error = _translate(block, layout.counts, 0, counts, cells.case_counts, cells.why_no_count)
+    if roles.counts is not None and len(block):
+        error = _translate(block, roles.counts, 0, counts, cells.case_counts, cells.why_no_count)
         if error:
             raise error
     return counts if block.weights is None else counts * block.weights
@@ -177,14 +177,11 @@ def _translate(
 ) -> DataError | None:
     """Fill `out` with the meanings of a column's cells from `start` on, up to the first that has none."""
     column = block.columns[position]
-    for values, indices, valid in distinct(
-        column if len(out) == len(column) else column[start : start + len(out)]
-    ):
+    for part in distinct(column if len(out) == len(column) else column[start : start + len(out)]):
+        values, indices = part.values, part.codes()
         notation = block.notation.in_column(values)
         table = meanings(values, notation)
         stretch, out = out[: len(indices)], out[len(indices) :]
-        if valid is not None:
-            indices = (indices + np.intp(1)) * valid - 1
         table.take(indices, out=stretch, mode="wrap")
         if table.min() == cells.UNKNOWN and stretch[row := int(stretch.argmin())] == cells.UNKNOWN:
             value = None if indices[row] < 0 else values[indices[row]]

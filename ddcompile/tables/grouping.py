@@ -30,16 +30,16 @@ def group(
 ) -> tuple[Cases, int]:
     """The cases in at least one block, and the number of rows that they came from."""
     first = next(blocks)
-    layout = match_columns(network, first, counts=counts)
-    narrow = np.min_scalar_type(-max(variable.size for variable in layout.variables))
+    roles = match_columns(network, first, counts=counts)
+    narrow = np.min_scalar_type(-max(variable.size for variable in roles.variables))
     total = 0
     last = first
 
     def ungrouped(block: Block) -> Cases:
-        states, values = encode(block, layout)
-        weights = encode_counts(block, layout)
+        states, values = encode(block, roles)
+        weights = encode_counts(block, roles)
         rows = np.arange(total + 1, total + 1 + len(block))
-        cases = Cases(layout.columns, states.astype(narrow), weights, rows, first.file, values=values)
+        cases = Cases(roles.columns, states.astype(narrow), weights, rows, first.file, values=values)
         members = np.arange(len(block), dtype=np.int32)
         if not weights.all():
             cases = cases.take(kept := weights > 0)
@@ -51,19 +51,19 @@ def group(
         with progress("Reading the table", 1) as advance:
             for whole in itertools.chain([first], blocks):
                 last = whole if len(whole) else last
-                for block in whole.split(max(_CELLS // len(layout.evidence), 2**14)):
+                for block in whole.split(max(_CELLS // len(roles.evidence), 2**14)):
                     yield ungrouped(block)
                     total += len(block)
                     advance(block.share)
 
     cases = merge(parts())
     if cases.values:
-        refuse_totals(last, layout.unexplained)
-    if layout.counts is None:
+        refuse_totals(last, roles.unexplained)
+    if roles.counts is None:
         refuse_unused_counts(
-            first, layout.unexplained, repeats=len(cases.counts) < total or not _crossed(cases)
+            first, roles.unexplained, repeats=len(cases.counts) < total or not _measurements_recur(cases)
         )
-    unused = [first.names[position] for position in layout.carried]
+    unused = [first.names[position] for position in roles.carried]
     return replace(cases, usage=usage(network, unused, cases.columns, cases.evidence_states)), total
 
 
@@ -84,7 +84,7 @@ def merge(parts: Iterable[Cases]) -> Cases:
     return replace(whole, evidence_states=whole.evidence_states.astype(np.int32, "C"), counts=counts)
 
 
-def _crossed(cases: Cases) -> bool:
+def _measurements_recur(cases: Cases) -> bool:
     """Whether the measurements recur, as in a frequency table. Otherwise it is no sign of one that no rows agree."""
     sample = slice(_SAMPLED)
     return all(

@@ -17,7 +17,7 @@ from ddcompile.model.variables import as_state, is_null, spelling
 from ddcompile.tables import cells
 from ddcompile.tables.blocks import Column, to_arrow
 from ddcompile.tables.cells import Notation
-from ddcompile.tables.distinct import distinct
+from ddcompile.tables.distinct import factorize
 
 Refuse = Callable[[int, str], NoReturn]  # Takes a row's position, and what is wrong with its cell.
 
@@ -36,15 +36,15 @@ def case_numbers(column: Column, notation: Notation, refuse: Refuse) -> tuple[np
         cases, firsts = _numbered(column)
         small = column.max(initial=0) < 2**63
         return cases, column[firsts].astype(np.int64) if small else tuple(map(str, column[firsts]))
-    values, codes = _coded(column)
+    values, codes = factorize([column])
     names = [None if is_null(v) else cells.unquoted(v) if isinstance(v, str) else as_state(v) for v in values]
     names = [unicodedata.normalize("NFC", name) if isinstance(name, str) else name for name in names]
     words = {name for name in names if isinstance(name, str) and not name.isdecimal()}
-    # Among names NA is a country, and among numbers it is a hole.
-    holes = {None, "", *(words if all(map(cells.is_missing_word, words)) else ())}
+    # Among names NA is a country, and among numbers it is a missing cell.
+    missing = {None, "", *(words if all(map(cells.is_missing_word, words)) else ())}
     numbers: dict[Any, int] = {}
     found = [
-        -1 if n in holes or notation.is_missing(n) else numbers.setdefault(n, len(numbers)) for n in names
+        -1 if n in missing or notation.is_missing(n) else numbers.setdefault(n, len(numbers)) for n in names
     ]
     cases = np.array([*found, -1])[codes]
     if cases.min(initial=0) < 0:
@@ -61,17 +61,6 @@ def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     heads = np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
     numbers, firsts = number_records(keys[heads].view(np.uint8).reshape(len(heads), keys.itemsize))
     return numbers.repeat(np.diff(heads, append=len(keys))), heads[firsts]
-
-
-def _coded(column: Column) -> tuple[list[Any], np.ndarray]:
-    """Row i holds `values[codes[i]]`, or is null if that is -1."""
-    values: list[Any] = []
-    codes = [np.zeros(0, np.intp)]
-    for part in distinct(column):
-        known = part.indices >= 0 if part.valid is None else part.valid.astype(bool)
-        codes.append(np.where(known, part.indices + np.intp(len(values)), -1))
-        values.extend(part.values)
-    return values, np.concatenate(codes)
 
 
 def step_numbers(
@@ -115,8 +104,8 @@ def _read_together(column: Column, notation: Notation) -> np.ndarray | None:
 
 def _read_singly(column: Column, notation: Notation, refuse: Refuse) -> np.ndarray:
     """Whole numbers, or else two lines of microseconds: the moments, and what the local clock showed."""
-    values, codes = _coded(column)
-    meanings = [*(_step(value, notation) for value in _in_iso_form(values, codes, refuse)), ()]
+    values, codes = factorize([column])
+    meanings = [*(_step(value, notation) for value in _in_iso_form(list(values), codes, refuse)), ()]
     widths = np.array(list(map(len, meanings)))[codes]
     if len(wrong := np.flatnonzero((widths == 0) | (widths != widths[:1]))):
         row = int(wrong[0])

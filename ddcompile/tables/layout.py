@@ -41,7 +41,7 @@ def keyed(table: Any, earlier: Cases | None) -> Any:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnRoles:
     """Positions of a table's columns: the evidence on `variables`, those carried along, the counts, case and step.
 
     `unexplained` are the carried ones that the data set does not mention.
@@ -62,7 +62,7 @@ class Layout:
 
 def match_columns(
     network: Network, block: Block, targets: Collection[str] = (), counts: Counts = None, long: bool = False
-) -> Layout:
+) -> ColumnRoles:
     """A column of one of the `targets` is carried, never evidence. A level of an index is not carried."""
     schema, names, file = Schema(network, block.options, targets), block.names, block.file
     if not long:
@@ -99,7 +99,7 @@ def match_columns(
             ambiguities.refuse_lost_state(network.variables[name], block, position)
     variables = tuple(network.variables[name] for name in matched)
     carried = tuple(position for position in sorted(others) if position < len(names) - block.levels)
-    return Layout(variables, tuple(matched.values()), carried, counted, unexplained, case, step)
+    return ColumnRoles(variables, tuple(matched.values()), carried, counted, unexplained, case, step)
 
 
 def column_position(names: Sequence[Any], wanted: Any, file: str | None, purpose: str = "") -> int:

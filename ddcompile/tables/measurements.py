@@ -14,7 +14,7 @@ from ddcompile.model.variables import Variable, as_state, is_null
 from ddcompile.tables import cells
 from ddcompile.tables.blocks import Column, to_arrow
 from ddcompile.tables.cells import Notation
-from ddcompile.tables.distinct import distinct
+from ddcompile.tables.distinct import factorize
 
 # Numbers that show what a mark is for: one with two marks, and a comma or a point that cannot mark thousands.
 _TELLING = (
@@ -36,11 +36,10 @@ def read_column(
         numbers = cells.plain_numbers(column, notation)
     # Equal numbers are grouped by their bytes, so -0.0 must become 0.0.
     numbers = cells.without_marks(numbers, notation) + 0.0
-    unread = np.flatnonzero(np.isnan(numbers))
-    for values, indices, valid in distinct(column.take(unread)) if len(unread) else ():
+    if len(unread := np.flatnonzero(np.isnan(numbers))):
+        values, codes = factorize([column.take(unread)])
         meanings = np.array([*(number_in(variable, value, notation) for value in values), math.nan]) + 0.0
-        rows, unread = unread[: len(indices)], unread[len(indices) :]
-        numbers[rows] = meanings[indices if valid is None else np.where(valid, indices, -1)]
+        numbers[unread] = meanings[codes]
     wrong = np.isinf(numbers)
     if variable.whole:
         wrong |= (numbers < 0) | (np.floor(numbers) < numbers)

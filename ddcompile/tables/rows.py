@@ -15,7 +15,7 @@ from ddcompile.tables.blocks import Block
 from ddcompile.tables.schema import Schema
 
 
-class Rows:
+class RowFilter:
     """Makes blocks of a file's consecutive rows of text. `count` have been handed out.
 
     An empty row is a case with no findings if it lies between others and every column is a variable, since

@@ -22,7 +22,7 @@ from ddcompile.tables.columns import ColumnValues
 from ddcompile.tables.dataset import Dataset, refuse_long, unpack
 from ddcompile.tables.encoding import encode_counts
 from ddcompile.tables.grouping import merge
-from ddcompile.tables.layout import Layout, column_position
+from ddcompile.tables.layout import ColumnRoles, column_position
 from ddcompile.tables.reading import read_blocks
 
 
@@ -116,7 +116,9 @@ def survey(
     }
     weights = None
     if counted is not None or first.weights is not None:
-        weights = np.concatenate([encode_counts(block, Layout((), (), (), counted, ())) for block in blocks])
+        weights = np.concatenate(
+            [encode_counts(block, ColumnRoles((), (), (), counted, ())) for block in blocks]
+        )
     if not (sum(map(len, blocks)) if weights is None else weights.sum()):
         raise DataError("the table has no cases", file=first.file)
 

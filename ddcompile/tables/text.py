@@ -18,7 +18,7 @@ from ddcompile.tables.blocks import Block
 from ddcompile.tables.dialect import ALIGNED, Dialect, find_dialect, split, squeezed
 from ddcompile.tables.header import HEADER_ROWS
 from ddcompile.tables.layout import match_columns
-from ddcompile.tables.rows import Rows, blank, from_lists
+from ddcompile.tables.rows import RowFilter, blank, from_lists
 from ddcompile.tables.schema import Schema
 
 LONGEST_ROW = 2**25  # bytes
@@ -48,7 +48,7 @@ def read(stream: io.BufferedIOBase, path: str, schema: Schema, done: Callable[[]
             # A separator at the end of each line makes a column with no name and no cells.
             while not names[-1] and blank(table.column(len(names) - 1)).all():
                 names.pop()
-            rows = Rows(schema, names, path, continental)
+            rows = RowFilter(schema, names, path, continental)
         table = table.select(range(len(names)))
         if fault:
             raise DataError(fault, rows.number_after(table), file=path)

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 from ddcompile.errors import DataError, Error, byte_size, listing
 from ddcompile.tables.blocks import Block
 from ddcompile.tables.header import HEADER_ROWS, filled, find_header
-from ddcompile.tables.rows import Rows, from_lists
+from ddcompile.tables.rows import RowFilter, from_lists
 from ddcompile.tables.schema import Schema
 
 LARGEST_UNPACKED = 2**31  # bytes
@@ -77,7 +77,7 @@ def _blocks(sheet: _Sheet, path: str, schema: Schema) -> Iterator[Block]:
     size = max(_CELLS // len(names), 1)
     chunk = list(itertools.islice(lines, size))
     names += [""] * (max(map(len, chunk), default=0) - len(names))
-    rows = Rows(schema, names, path)
+    rows = RowFilter(schema, names, path)
     while True:
         for at, cells in enumerate(chunk):
             unsaved = (

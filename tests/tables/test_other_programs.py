@@ -14,7 +14,7 @@ import pytest
 
 import ddcompile as ddc
 from ddcompile.tables import text, workbook
-from ddcompile.tables.rows import Rows
+from ddcompile.tables.rows import RowFilter
 
 MODEL = ddc.parse("""
 variable Soil in {clay, "fine sand"}
@@ -135,7 +135,7 @@ def test_standard_input(monkeypatch, write):
 @pytest.mark.parametrize("columns", [["Soil", "Crop"], ["Crop"]])
 @pytest.mark.parametrize("kind", [",", "\t", " ", "xlsx"])
 def test_an_empty_row_between_others_is_a_case(tmp_path, monkeypatch, spy, columns, kind):
-    blocks = spy(Rows, "block")
+    blocks = spy(RowFilter, "block")
     monkeypatch.setattr(text, "_CHUNK", 32)
     monkeypatch.setattr(workbook, "_CELLS", 6)
     frame = FIELDS.reindex([9, 0, 9, 1, *[9] * 40, 0, 9, 9])[columns]

@@ -18,9 +18,9 @@ from ddcompile.structure.counting import (
     MOST_MEMBERS,
     VECTOR,
     WORDS,
-    Data,
-    Workspace,
-    ones,
+    PackedData,
+    Scratch,
+    popcount,
 )
 
 # In rows times sets, of which about five billion are counted in a second.
@@ -28,22 +28,22 @@ WORTH_A_THREAD = 2**22
 LONGEST_JOB = 2**31  # so that Ctrl-C is heard
 
 
-class Score(NamedTuple):
+class Criterion(NamedTuple):
     """BDeu with an equivalent sample size of `strength`, or BIC."""
 
     kind: str
     strength: float
 
 
-class Counter:
-    """The data, and a workspace for each thread that counts it."""
+class Scorer:
+    """What scores families: the data packed for counting, and scratch for each thread that counts it."""
 
     def __init__(
         self,
         states: np.ndarray,
         sizes: np.ndarray,
         weights: np.ndarray | None,
-        score: Score,
+        score: Criterion,
         unit: float = 1.0,
     ) -> None:
         self.score = score
@@ -58,7 +58,7 @@ class Counter:
         largest = (
             2 * count * (cases + score.strength + MOST_ENTRIES) * (abs(math.log(cases / score.strength)) + 40)
         )
-        self.data = Data(
+        self.data = PackedData(
             states,
             sizes,
             np.empty(0) if weights is None else weights,
@@ -72,10 +72,10 @@ class Counter:
             float(score.strength) if score.kind == "bdeu" else 0.0,
             2.0 ** (math.ceil(math.log2(largest)) - 53),
         )
-        self._idle: list[Workspace] = []
+        self._idle: list[Scratch] = []
 
     def share(
-        self, work: Callable[[Workspace, Any], object], items: Sequence[int] | np.ndarray, sets: float
+        self, work: Callable[[Scratch, Any], object], items: Sequence[int] | np.ndarray, sets: float
     ) -> None:
         """Call `work` on parts of the items, which each take about so many sets, on the threads that this repays."""
         cells = len(items) * sets * (self.data.states.shape[1] + 1000)
@@ -93,8 +93,8 @@ class Counter:
 
         threads.share(run, range(parts), parts)
 
-    def _workspace(self) -> Workspace:
-        return Workspace(
+    def _workspace(self) -> Scratch:
+        return Scratch(
             np.zeros(MOST_ENTRIES + 1),
             np.empty(64 * WORDS, np.uint32),
             np.empty((BREAK_EVEN * BATCH + 3, 3), np.int64),
@@ -125,7 +125,7 @@ def _pack(states: np.ndarray, starts: np.ndarray, bits: np.ndarray, totals: np.n
                 for row in range(len(rows)):
                     packed |= np.uint64(rows[row] == line - first) << np.uint64(row)
                 bits[line, word] = packed
-                totals[line] += ones(packed)
+                totals[line] += popcount(packed)
         for line in range(first, last):
             if totals[line] > totals[last]:
                 totals[line], totals[last] = totals[last], totals[line]

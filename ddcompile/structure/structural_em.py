@@ -21,7 +21,7 @@ from ddcompile.model.cases import Cases
 from ddcompile.model.network import Network
 from ddcompile.numerics import logarithm
 from ddcompile.structure import Graph, networks
-from ddcompile.structure.counter import Counter, Score
+from ddcompile.structure.scorer import Criterion, Scorer
 from ddcompile.tables.survey import Survey
 
 MOST_ROUNDS = 20
@@ -34,7 +34,7 @@ MOST_COPIES = 32
 MOST_CELLS = 2**24  # that are drawn at a time, or for rows that stand for many cases, as if 32 wide at least
 
 
-class Fitted(NamedTuple):
+class FittedGraph(NamedTuple):
     """A graph, its score on the observed cells, and its network at the posterior means."""
 
     graph: Graph
@@ -45,11 +45,11 @@ class Fitted(NamedTuple):
 def structural_em(
     survey: Survey,
     start: Graph,
-    search: Callable[[Counter, Graph], Graph],
-    score: Score,
+    search: Callable[[Scorer, Graph], Graph],
+    score: Criterion,
     memory: float,
     random: np.random.Generator,
-) -> Fitted:
+) -> FittedGraph:
     cases = survey.grouped()
     copies = int(min(max(ROWS / max(survey.cases, survey.states.shape[1]), 1), MOST_COPIES))
     best = present = _fit(survey, cases, start, None, score, memory)
@@ -58,12 +58,12 @@ def structural_em(
     boost = min(float((survey.states >= 0).mean()) ** -3, MOST_BOOST)
     idle = 0
     for _ in range(MOST_ROUNDS):
-        counter = completed(
+        scorer = completed(
             survey, present.network, copies, score, memory, random, boost if idle == 1 else 1.0
         )
-        graph = search(counter, present.graph)
+        graph = search(scorer, present.graph)
         if graph != present.graph:
-            present = _fit(survey, cases, graph, counter, score, memory)
+            present = _fit(survey, cases, graph, scorer, score, memory)
         idle = 0 if present.score > best.score + 1 else idle + 1
         best = max(best, present, key=lambda fitted: fitted.score)
         if idle == MOST_IDLE_ROUNDS:
@@ -72,8 +72,8 @@ def structural_em(
 
 
 def _fit(
-    survey: Survey, cases: Cases, graph: Graph, start: Counter | None, score: Score, memory: float
-) -> Fitted:
+    survey: Survey, cases: Cases, graph: Graph, start: Scorer | None, score: Criterion, memory: float
+) -> FittedGraph:
     space = ParameterSpace(networks.bdeu_network(survey, graph, score.strength), memory)
     estep = EStep(space, cases, "cpu")
     slots = [
@@ -99,7 +99,7 @@ def _fit(
         (likelihood,), _ = estep.counts(logs)
     hidden = likelihood - weighted_sum(counts, logs)[0]  # the entropy of the missing cells
     total = networks.score_of(tables, score, survey.cases) + float(hidden)
-    return Fitted(
+    return FittedGraph(
         graph, total, networks.network_of(survey, graph, lambda v, shape: means[slots[v]].reshape(shape))
     )
 
@@ -108,17 +108,17 @@ def completed(
     survey: Survey,
     network: Network,
     copies: int,
-    score: Score,
+    score: Criterion,
     memory: float,
     random: np.random.Generator,
     weight: float = 1.0,
-) -> Counter:
+) -> Scorer:
     """The cases, each drawn so many times from the network, given its cells. A case's copies share this `weight`."""
-    holed = survey.states.min(axis=0) < 0
+    incomplete = survey.states.min(axis=0) < 0
     weights = None
-    repeats = np.full(len(holed), copies)
+    repeats = np.full(len(incomplete), copies)
     if survey.weights is not None:
-        wanted = np.where(holed, survey.weights * copies, 0)
+        wanted = np.where(incomplete, survey.weights * copies, 0)
         share = min(1.0, MOST_CELLS / max(len(survey.names), 32) / wanted.sum())
         repeats = np.maximum(np.ceil(wanted * share), 1).astype(np.int64)
         weights = np.repeat(survey.weights / repeats, repeats)
@@ -126,9 +126,9 @@ def completed(
     compiled = Compiled(network, memory=memory)
     whole = frozenset(np.flatnonzero(survey.states.min(axis=1) >= 0).tolist())
     solver = compiled.solver_for(compiled.lowered.graph, Request(compiled.everything, whole), 1.0)
-    rows, block = np.flatnonzero(np.repeat(holed, repeats)), MOST_CELLS // len(states) + 1
+    rows, block = np.flatnonzero(np.repeat(incomplete, repeats)), MOST_CELLS // len(states) + 1
     for some in np.split(rows, range(block, len(rows), block)):
         states[:, some] = solver.rows(
             states[:, some], task=TRACE | RANDOM, key=int(random.integers(2**62))
         ).picks
-    return Counter(states, survey.sizes, weights, score, weight / copies if weights is None else weight)
+    return Scorer(states, survey.sizes, weights, score, weight / copies if weights is None else weight)
