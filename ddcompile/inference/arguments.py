@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import sys
 from pathlib import Path
 
@@ -30,6 +31,13 @@ def generator(seed: Seed) -> np.random.Generator:
         raise EvidenceError(
             f"a seed is a whole number from 0 up, or a NumPy Generator, not {seed!r}"
         ) from None
+
+
+def whole_count(count: int, things: str) -> int:
+    """How many things were asked for. No more than `sys.maxsize` could ever be given."""
+    if not hasattr(count, "__index__") or np.ndim(count) or count < 0:
+        raise EvidenceError(f"the number of {things} is a whole number from 0 up, not {count!r}")
+    return min(operator.index(count), sys.maxsize)
 
 
 @functools.cache

@@ -13,7 +13,8 @@ import numpy as np
 
 from ddcompile.compiler.factors import FactorGraph, Scope, union
 from ddcompile.engine.program import DOWNWARD, LOG_RESULTS, MAXIMISE, TRACE
-from ddcompile.errors import EvidenceError, TooLargeError
+from ddcompile.errors import TooLargeError
+from ddcompile.inference.arguments import whole_count
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.gates import Gates
 from ddcompile.inference.joint_marginals import few_states, joint_table
@@ -44,8 +45,7 @@ def explanations(
     conditioned: Conditioned, count: int, names: Iterable[object] | str | None
 ) -> list[Explanation]:
     """The best `count`, or all the possible ones if there are fewer."""
-    if not hasattr(count, "__index__") or count < 0:
-        raise EvidenceError(f"the number of explanations is a whole number from 0 up, not {count!r}")
+    count = whole_count(count, "explanations")
     compiled, network = conditioned.compiled, conditioned.compiled.network
     variables = compiled.everything
     components: list[str] = []
@@ -65,7 +65,9 @@ def explanations(
         ]
 
     scopes = (variables,) if small else tuple((variable,) for variable in variables)
-    program = conditioned.program(Query(scopes, (), tuple(components), True, bool(components)))
+    program = conditioned.program(
+        Query(scopes, components=tuple(components), assignments=True, modes=bool(components))
+    )
     total = conditioned.log_scaled_weight if program.plain else program.log_weight()
     modes = ParameterModes(program.lowered, components)
     targets = union(variables, modes.axes) if components else variables
@@ -90,7 +92,7 @@ def _solutions(program: QueryProgram, graph: FactorGraph, targets: Scope, count:
     compiled = program.compiled
     if program.plain and len(targets) == len(compiled.everything) and compiled.determined:
         if program.resident:
-            return _lawler(program.by(compiled.resident), targets, MAXIMISE, count)
+            return _lawler(program.by(compiled.resident), targets, count, all_maximised=True)
         return _through_gates(program, targets, count)
     maximised = frozenset(graph.determined_by([*targets, *program.evidence.known]))
     work = program.cost(targets, graph, maximised=maximised)
@@ -104,13 +106,15 @@ def _solutions(program: QueryProgram, graph: FactorGraph, targets: Scope, count:
             variables=[graph.names[v] for v in targets if v not in program.evidence.known],
             advice="Ask about fewer variables, or raise the budget with compile(memory=...).",
         )
-    return _lawler(program.reporting(targets, graph, maximised=maximised), targets, 0, count)
+    return _lawler(
+        program.reporting(targets, graph, maximised=maximised), targets, count, all_maximised=False
+    )
 
 
 def _through_gates(program: QueryProgram, targets: Scope, count: int) -> Iterator[Solution]:
     """Whole assignments, as the best states of the variables that are no gates."""
     gates = Gates(program)
-    for log_weight, states in _lawler(program.covering(gates.free), gates.free, MAXIMISE, count):
+    for log_weight, states in _lawler(program.covering(gates.free), gates.free, count, all_maximised=True):
         yield log_weight, gates.completed(np.array(states, np.int32)[:, None])[targets, 0].tolist()
 
 
@@ -121,7 +125,7 @@ def _ranked(joint: np.ndarray) -> Iterator[Solution]:
         joint.flat[best] = 0
 
 
-def _lawler(program: QueryProgram, targets: tuple[int, ...], task: int, count: int) -> Iterator[Solution]:
+def _lawler(program: QueryProgram, targets: Scope, count: int, all_maximised: bool) -> Iterator[Solution]:
     """Lawler's method: after each solution, what is left splits by the first target that differs from it.
 
     A part is (the states of the first few targets, the states that the next may not take). It waits under a bound
@@ -130,7 +134,7 @@ def _lawler(program: QueryProgram, targets: tuple[int, ...], task: int, count: i
     solver, base, likelihoods = program.solver, program.states, program.evidence.likelihoods
     everything = targets is solver.request.indicators
     places = slice(None) if everything else [solver.places[target] for target in targets]
-    log_weight, picks = program.best(bool(task))
+    log_weight, picks = program.best(all_maximised)
     solution: Solution = log_weight, picks[places].tolist()
     if count <= 1:
         yield solution
@@ -139,11 +143,10 @@ def _lawler(program: QueryProgram, targets: tuple[int, ...], task: int, count: i
     sizes = solver.graph.sizes
     slots = np.arange(len(base))[places]
     ticket = itertools.count()
-
     reported = dict(zip(solver.request.marginals, itertools.count()))
 
     def solve(
-        prefix: Iterable[int], banned: tuple[int, ...], todo: int
+        prefix: Iterable[int], banned: tuple[int, ...], task: int
     ) -> tuple[float, np.ndarray, np.ndarray]:
         row, fixed, weights = base.copy(), list(prefix), dict(likelihoods)
         row[slots[: len(fixed)], 0] = fixed
@@ -151,7 +154,7 @@ def _lawler(program: QueryProgram, targets: tuple[int, ...], task: int, count: i
             target = targets[len(fixed)]
             weights[target] = weights.get(target, np.ones((sizes[target], 1))).copy()
             weights[target][list(banned)] = 0
-        return solver.runner(row).row(row, solver.weights(weights), task | todo)
+        return solver.runner(row).row(row, solver.weights(weights), task | MAXIMISE * all_maximised)
 
     waiting: list[tuple[float, bool, int, list[int], int, tuple[int, ...]]] = [
         (-solution[0], False, -1, list(solution[1]), 0, ())
@@ -166,7 +169,9 @@ def _lawler(program: QueryProgram, targets: tuple[int, ...], task: int, count: i
                 )
             continue
         yield -loss, states
-        gaps = solver.split(solve(states[:depth], banned, DOWNWARD | LOG_RESULTS)[1][1:, 0]) if task else None
+        gaps = None
+        if all_maximised:
+            gaps = solver.split(solve(states[:depth], banned, DOWNWARD | LOG_RESULTS)[1][1:, 0])
         for position in range(depth, len(targets)):
             others = (*banned, states[position]) if position == depth else (states[position],)
             if base[slots[position], 0] < 0 and len(others) < sizes[targets[position]]:

@@ -207,7 +207,10 @@ class Predictive(Estimate):
 
     def density(self, value: Any) -> Any:
         """At a number or an array of them. That of a count is its probability."""
-        points = np.asarray(value, float)
+        try:
+            points = np.asarray(value, float)
+        except (TypeError, ValueError):
+            raise EvidenceError(f"a density is taken at numbers, and not at {value!r:.80}") from None
         if self._measured.whole:
             return np.vectorize(self.__getitem__, otypes=[float])(points)[()]
         total = np.zeros(points.size)

@@ -30,7 +30,7 @@ class NotNumericError(EvidenceError, AttributeError):
 
 def interval_shares(level: float) -> tuple[float, float]:
     """The cumulative probabilities at the ends of an equal-tailed interval."""
-    if not (hasattr(level, "__float__") and 0 < level < 1):
+    if not (hasattr(level, "__float__") and np.ndim(level) == 0 and 0 < level < 1):
         raise EvidenceError(f"an interval's level lies between 0 and 1, such as 0.95, not {level!r}")
     return (1 - level) / 2, (1 + level) / 2
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping
 
 import numpy as np
 
 from ddcompile.compiler.factors import Scope
-from ddcompile.errors import EvidenceError, TooLargeError
-from ddcompile.inference.arguments import Seed, generator
+from ddcompile.errors import TooLargeError
+from ddcompile.inference.arguments import Seed, generator, whole_count
 from ddcompile.inference.conditioned import Conditioned
 from ddcompile.inference.gates import Gates
 from ddcompile.lowering.draws import Values
@@ -39,8 +38,7 @@ def named_columns(network: Network, columns: Mapping[str, np.ndarray]) -> dict[s
 
 
 def checked_count(count: int, columns: int, memory: float) -> int:
-    if not hasattr(count, "__index__") or (count := operator.index(count)) < 0:
-        raise EvidenceError(f"the number of samples is a whole number from 0 up, not {count!r}")
+    count = whole_count(count, "samples")
     if (needed := BYTES_PER_DRAW * count * columns) > memory:
         raise TooLargeError(f"{count:,} samples are too many", needed, memory, advice="Draw them in parts.")
     return count

@@ -15,6 +15,7 @@ import numpy as np
 from ddcompile.compiler.factors import FactorGraph
 from ddcompile.compiler.solver import Solver, cost, planned
 from ddcompile.engine.lanes import WIDTH
+from ddcompile.engine.program import UPWARD
 from ddcompile.inference.program import QueryProgram
 
 Solution = tuple[float, Sequence[int]]  # ln of the weight, and each target's state
@@ -51,7 +52,7 @@ def branch_and_bound(
     slots = [solver.places[target] for target in open_targets]
 
     # Among equal bounds the deepest goes first, so that ties do not widen the search.
-    root = float(runner.rows(base, weights, 0).log_weight[0])
+    root = float(runner.rows(base, weights, UPWARD).log_weight[0])
     waiting: list[tuple[float, int, tuple[int, ...], float]] = [(0.0, 0, (), root)]
     work = 0.0
     found: list[Solution] = []
@@ -72,7 +73,9 @@ def branch_and_bound(
         states = np.repeat(base, len(children), axis=1)
         for column, child in enumerate(children):
             states[slots[: len(child)], column] = child
-        for child, bound in zip(children, runner.rows(states, weights, 0).log_weight.tolist(), strict=True):
+        for child, bound in zip(
+            children, runner.rows(states, weights, UPWARD).log_weight.tolist(), strict=True
+        ):
             if bound > -math.inf:
                 heapq.heappush(waiting, (round(root - bound, 10), -len(child), child, bound))
     return found

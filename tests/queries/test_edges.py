@@ -227,3 +227,17 @@ def test_every_shipped_model_runs(path):
     assert posterior.map()[last] == drawn
     if model.network.dirichlet_only:
         assert all(0 < estimate.mean < 1 for estimate in posterior.parameters().values())
+
+
+def test_absurd_counts_and_levels(sprinkler):
+    posterior = sprinkler.given()
+    assert sum(each.probability for each in posterior.top(10**30)) == pytest.approx(1)
+    with pytest.raises(ddc.TooLargeError, match="too many"):
+        posterior.sample(10**400)
+    with pytest.raises(ddc.EvidenceError, match="whole number"):
+        posterior.top(np.array([1, 2]))
+    count = ddc.parse("variable K in count; K ~ poisson(2)").compile().given().marginal("K")
+    with pytest.raises(ddc.EvidenceError, match="level"):
+        count.interval(np.array([0.5, 0.9]))
+    with pytest.raises(ddc.EvidenceError, match="numbers"):
+        count.density("many")
