@@ -40,21 +40,21 @@ def _row_entropies(network: Network, statement: Conditional, lowered: Lowered | 
     """Numbers whose range covers the entropy of every row."""
     anything = np.array([0, math.log(len(network.variables[statement.child].states))])
 
-    def numbers(name: str) -> np.ndarray:
+    def numbers(declared: Network, name: str) -> np.ndarray:
+        """A CPT at its parameters' means, or else with NaN in its uncertain rows."""
         if lowered is None:
-            table = chain.conditionals[name]
+            table = declared.conditionals[name]
             assert isinstance(table, Table)
             return table.numbers
         return np.asarray(lowered.graph.factors[lowered.tables[name]][1])
 
     if isinstance(statement, Definition):
         return anything if components_of(statement.expression) else np.zeros(1)
-    chain = network
     if isinstance(statement, NoisyOr):
         chain = chain_noisy_ors(Network(network.variables, {statement.child: statement}, network.parameters))
         # The chance that the leak fails, and then that each cause does.
         leak, *failures = (
-            numbers(name)[triggered(statement, link)[:-1]][1 - statement.present[0]]
+            numbers(chain, name)[triggered(statement, link)[:-1]][1 - statement.present[0]]
             for link, name in enumerate(link_names(network, statement))
         )
         absent = np.array([leak])
@@ -67,7 +67,7 @@ def _row_entropies(network: Network, statement: Conditional, lowered: Lowered | 
                 break
         rows = np.stack([absent, 1 - absent], axis=-1)
     else:
-        rows = numbers(statement.child)
+        rows = numbers(network, statement.child)
     entropies = entr(rows).sum(axis=-1).ravel()
     unknown = np.isnan(entropies)
     return np.append(entropies[~unknown], anything if unknown.any() else [])

@@ -45,15 +45,21 @@ _REACH: dict[type, int] = {
 
 
 def described(p: Small) -> str:
-    return f"the marginal of {p.name}" if isinstance(p, Marginal) else f"a {type(p).__name__}"
+    if isinstance(p, Marginal):
+        return f"the marginal of {p.name}"
+    return f"{'an' if isinstance(p, families.Exponential) else 'a'} {type(p).__name__}"
+
+
+def _as_beta(p: Small) -> Small:
+    """A Dirichlet of two components as the beta of its first. Anything else stays as it is."""
+    return families.Beta(*p.exponents) if isinstance(p, families.Dirichlet) and len(p.exponents) == 2 else p
 
 
 def density(p: Small) -> LogitDensity | None:
     """p as a continuous distribution between 0 and 1, if it is one. One with a resolution is discrete."""
     if reals.is_real(p):
         return None
-    if isinstance(p, families.Dirichlet) and len(p.exponents) == 2:
-        p = families.Beta(*p.exponents)
+    p = _as_beta(p)
     return LogitDensity.of(p) if isinstance(p, Histogram | BetaMixture | families.Beta) else None
 
 
@@ -110,6 +116,7 @@ def divergence(p: Small, q: Small) -> float:
     """KL(p || q) in nats."""
     if isinstance(p, Family) and type(p) is type(q):
         return p.kl(q)
+    p, q = _as_beta(p), _as_beta(q)
     if reals.is_real(p) and isinstance(q, families.Gaussian | families.Gamma | families.Exponential):
         covered = isinstance(q, families.Gaussian) or reals.positive(p)
         return _by_projection(p, reals.entropy(p), q) if covered else math.inf
@@ -185,6 +192,7 @@ def m_projection(p: Small, family: type[Family]) -> Family:
         return p
     if reals.is_real(p):
         return reals.m_projection(p, family)
+    p = _as_beta(p)
     if family is families.Gaussian and isinstance(p, Estimate | Family) and np.ndim(p.mean) == 0:  # type: ignore[union-attr]
         return families.Gaussian(p.mean, p.std)  # type: ignore[union-attr]
     if continuous := density(p):
@@ -212,6 +220,8 @@ def m_projection(p: Small, family: type[Family]) -> Family:
         return families.Gamma(1, p.rate)
     elif isinstance(p, families.Bernoulli) and family is families.Categorical:
         return families.Categorical(np.array([1 - p.p, p.p]))
+    elif isinstance(p, families.Categorical) and family is families.Bernoulli and len(p.probabilities) == 2:
+        return families.Bernoulli(p.probabilities[1])
     raise ModelError(
         f"{described(p)} cannot be projected onto the {family.__name__} family, whose values differ"
     )
@@ -225,13 +235,13 @@ def i_projection(p: Small, family: type[Family]) -> Family:
     start, continuous = m_projection(p, family), density(p)
     if continuous and family is families.Dirichlet:
         return m_projection(i_projection(p, families.Beta), family)
-    if (
+    within_family = (
         start is p
-        or family is families.Categorical
+        or family in (families.Bernoulli, families.Categorical)
         or (continuous and continuous.beta and family is families.Beta)
-    ):
-        return start
-    if isinstance(p, Marginal) and family is families.Bernoulli:
+        or (isinstance(p, families.Exponential) and family is families.Gamma)
+    )
+    if within_family:
         return start
     if continuous and isinstance(start, families.Beta):
         return _search(start, [], lambda q: LogitDensity.of(q).kl(continuous), p)  # type: ignore[arg-type]

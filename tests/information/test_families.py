@@ -249,3 +249,15 @@ def test_the_parameters_of_an_approximate_fit_are_marked_and_refused(method):
     assert exact.exact and not rough.exact
     with pytest.raises(ddc.ModelError, match="approximate"):
         ddc.kl(rough, exact)
+
+
+def test_a_member_of_two_families_serves_as_either():
+    pair, beta = families.Dirichlet([2, 3]), stats.beta(2, 3)
+    expected = -beta.entropy() - beta.expect(stats.norm.logpdf)
+    assert ddc.kl(pair, families.Gaussian(0, 1)) == pytest.approx(expected)
+    assert ddc.kl(families.Gamma(2, 3), pair) == math.inf
+    assert ddc.m_project(pair, families.Gaussian).std == pytest.approx(beta.std())
+    for project in (ddc.m_project, ddc.i_project):
+        assert project(families.Categorical([0.2, 0.8]), families.Bernoulli).p == pytest.approx(0.8)
+        gamma = project(families.Exponential(3), families.Gamma)
+        assert (gamma.shape, gamma.rate) == pytest.approx((1, 3))
