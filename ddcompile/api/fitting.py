@@ -13,6 +13,7 @@ from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import TooLargeError
 from ddcompile.inference.arguments import budget
 from ddcompile.learning import methods
+from ddcompile.learning.esteps import estep_of_table
 from ddcompile.learning.result import Learnt, Settings
 from ddcompile.model.network import Network
 from ddcompile.tables import partitions
@@ -32,7 +33,7 @@ def learnt_from(
         order = None if settings.order_by is None else parse_order(space, settings.order_by)
         with partitions.connect(scheduler) if scheduler else contextlib.nullcontext():
             distributed = bool(scheduler) or partitions.is_frame(table)
-            data = methods.gather(space, table, settings.counts, distributed, device, settings.method)
+            data = estep_of_table(space, table, settings.counts, distributed, device, settings.method)
             result = methods.solve(data, settings.method, random, settings.effort, order)
             cases = data.cases
     except TooLargeError as error:

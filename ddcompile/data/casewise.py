@@ -12,7 +12,7 @@ import numpy as np
 
 from ddcompile.compiler.request import Request
 from ddcompile.compiler.solver import Solver
-from ddcompile.data.space import ParameterSpace, weighted_sum
+from ddcompile.data.space import ParameterSpace
 from ddcompile.data.statistics import IncompleteRows, SufficientStatistics, sufficient_statistics
 from ddcompile.engine.program import DOWNWARD, RANDOM, TRACE, UPWARD
 from ddcompile.engine.runner import Outcome
@@ -86,7 +86,7 @@ class CasewisePasses:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each chain's log likelihood, and its counts: drawn, or without a generator expected."""
         slots = np.where(slots > -np.inf, np.maximum(slots, LOG_TINY), slots)
-        likelihoods = -weighted_sum(self.counted.counts, slots) - self.counted.log_constant
+        likelihoods = -self.counted.log_likelihood(slots)
         counts = np.zeros(slots.shape)
         for chain, probabilities in enumerate(np.exp(slots)[:, None]):
             for likelihood, entries in (

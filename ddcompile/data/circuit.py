@@ -94,7 +94,7 @@ def compacted(
     groups: np.ndarray,
     variables: np.ndarray,
 ) -> DataCircuit:
-    """From a circuit whose leaves are all the entries of these factors, and which lists a root for each occurrence.
+    """Finish a circuit whose leaves are all the entries of these factors, and which has a root for each occurrence.
 
     Entries give way to their slots, and the leaves that nothing reads are left out.
     """

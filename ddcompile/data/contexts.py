@@ -62,6 +62,17 @@ class Contexts:
         return lines // math.prod(self.configurations.shape[1:])
 
 
+def distinct_contexts(
+    columns: Sequence[np.ndarray], rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each group's context, a group of each context, and the first of each context's `rows` in the data set."""
+    records = np.column_stack(columns) + 0.0  # which has no negative zero
+    kinds, examples = number_records(np.ascontiguousarray(records).view(np.uint8))
+    first_rows = np.full(len(examples), np.iinfo(np.int64).max)
+    np.minimum.at(first_rows, kinds, rows)
+    return kinds, examples, first_rows
+
+
 def contexts_of(network: Network, table: Table, cases: Cases, memory: float) -> Contexts | None:
     """None if no case gives all the family's measurements, for then the CPT bears on none."""
     measured = [name for name in (*table.parents, table.child) if network.variables[name].measured]
@@ -73,12 +84,9 @@ def contexts_of(network: Network, table: Table, cases: Cases, memory: float) -> 
     columns = dict(zip(cases.columns, cases.evidence_states, strict=True))
     given = {name: columns[name][live] for name in table.parents if name in columns and name not in measured}
     given = {name: states for name, states in given.items() if states.min() >= 0}
-    records = np.column_stack([*numbers[:, live], *given.values()]) + 0.0
-    kinds, examples = number_records(np.ascontiguousarray(records).view(np.uint8))
+    kinds, examples, rows = distinct_contexts([*numbers[:, live], *given.values()], cases.rows[live])
     states = np.zeros(len(cases.counts), np.int32)
     states[live] = kinds
-    rows = np.full(len(examples), np.iinfo(np.int64).max)
-    np.minimum.at(rows, kinds, cases.rows[live])
 
     free = tuple(name for name in table.parents if name not in given and name not in measured)
     shape = len(examples), *(network.variables[name].size for name in free)
@@ -150,7 +158,7 @@ def check_contexts(network: Network, contexts: Contexts, file: str | None) -> No
 
 
 def _worth_probing(row: FormulaRow | Named, measured: Sequence[str]) -> FormulaRow | Named:
-    """With a one for each argument that reads no measurement, since the model's own checks have passed that."""
+    """The row with a one for each argument that reads no measurement, since the model's own checks have passed that."""
     if isinstance(row, FormulaRow) or row.distribution == "uniform":
         return row
     arguments = (each if set(variables_of(each)) & set(measured) else Number(1.0) for each in row.arguments)

@@ -10,7 +10,7 @@ import numpy as np
 from ddcompile.data.casewise import CasewisePasses
 from ddcompile.data.circuit import DataCircuit, build_circuit
 from ddcompile.data.flows import CircuitFlows
-from ddcompile.data.space import ParameterSpace, weighted_sum
+from ddcompile.data.space import ParameterSpace
 from ddcompile.data.statistics import impossible, sufficient_statistics
 from ddcompile.errors import DataError, TooLargeError
 from ddcompile.model.cases import Cases, require_inputs
@@ -42,7 +42,7 @@ class EStep:
         return build_circuit(self.space, self.incomplete)
 
     def required_circuit(self) -> DataCircuit:
-        """Where whole cases will not do. Building it again raises the error that says what is too large."""
+        """The data circuit, or else the error that says what is too large for one."""
         return self.circuit or self._new_circuit()
 
     def occurrences(self, factor: int) -> float:
@@ -51,7 +51,7 @@ class EStep:
 
     @property
     def most_densities(self) -> int:
-        """That one case multiplies together."""
+        """The most densities that one case multiplies together, each of which may exceed one."""
         return len(self.space.contexts)
 
     def factors(self) -> list[tuple[EStep, float]]:
@@ -60,7 +60,7 @@ class EStep:
 
     @cached_property
     def hidden(self) -> CircuitFlows | CasewisePasses:
-        """What completes the incomplete rows. Making it refuses any row that is impossible."""
+        """The evaluator that sums out or draws the missing values. Making it refuses any row that is impossible."""
         found = self._completer()
         if (row := self._first_impossible(found)) is not None:
             raise self._impossible(row)
@@ -97,4 +97,4 @@ class EStep:
         """Each chain's log likelihood, and its counts: drawn, or without a generator expected."""
         slots, known = self.space.slots(logs), self.statistics
         likelihoods, counts = self.hidden.complete(slots, random)
-        return likelihoods + weighted_sum(known.counts, slots) + known.log_constant, counts + known.counts
+        return likelihoods + known.log_likelihood(slots), counts + known.counts

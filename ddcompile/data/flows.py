@@ -187,7 +187,7 @@ class CircuitFlows:
         return self._weights(slots)[1] @ self.circuit.counts
 
     def node_values(self, slots: np.ndarray) -> np.ndarray:
-        """With axes (chain, node)."""
+        """The upward pass, with axes (chain, node)."""
         return self._weights(slots)[0]
 
     def _weights(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:

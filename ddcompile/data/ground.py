@@ -42,7 +42,7 @@ class Ground:
         self.steps = np.zeros(len(graph.sizes), np.int64)
         self.outside = np.ones(len(graph.sizes), bool)
         for variable, name in enumerate(space.declared.names):
-            self.lines[variable] = space.twins(variable)[0]
+            self.lines[variable] = space.held_copies(variable)[0]
             self.steps[variable] = step_of(loop, name) - loop.first
             self.outside[variable] = loop.locate(name) is None
         for density, (members, _) in space.integrals.items():
@@ -130,7 +130,7 @@ class Ground:
             )
 
     def circuit(self, incomplete: IncompleteRows) -> DataCircuit:
-        """For windows whose `groups` are steps of the data set. A circuit too large is refused before it is made."""
+        """The data circuit of windows whose `groups` are steps. One too large is refused before it is made."""
         space, graph = self.space, self.space.graph
         factors = np.flatnonzero(incomplete.open.any(axis=1)).tolist()
         afford(space, min(sum(graph.entries(graph.factors[number].scope) for number in factors), 10**300), ())

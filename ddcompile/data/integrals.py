@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ddcompile.engine.records import number_records
+from ddcompile.data.contexts import distinct_contexts
 from ddcompile.errors import DataError
 from ddcompile.model.cases import Cases, complete_columns
 from ddcompile.model.expressions import evaluate, variables_of
@@ -110,11 +110,8 @@ def _integrated(
     for name in (name for name in family if name in cases.values and states[name].max() >= 0):
         column = cases.values[name][chosen]
         values[name] = np.where(states[name] >= 0, column, column[states[name].argmax()])
-    records = np.column_stack([*values.values(), *known.values()]) + 0.0
-    kinds, examples = number_records(np.ascontiguousarray(records).view(np.uint8))
+    kinds, examples, rows = distinct_contexts([*values.values(), *known.values()], cases.rows[chosen])
     count = group.afford(network, free, memory, OPERAND_LINES * len(examples))
-    rows = np.full(len(examples), np.iinfo(np.int64).max)
-    np.minimum.at(rows, kinds, cases.rows[chosen])
 
     settings, owners = np.unique(
         [0 * examples, *(s[examples] for s in known.values())], axis=1, return_inverse=True
@@ -131,7 +128,7 @@ def _integrated(
                 name: values.get(name, anything + 1.0)[examples[contexts]]
                 for name in variables_of(*row.arguments)
             }
-            _check(network, group, row, {**probes, **read}, rows[contexts], cases.file)
+            _check(group, row, {**probes, **read}, rows[contexts], cases.file)
             uncertain.append((row, contexts * count + position, read))
     contexts = np.zeros(len(cases.counts), np.int32)
     contexts[chosen] = kinds
@@ -139,13 +136,10 @@ def _integrated(
 
 
 def _check(
-    network: Network,
-    group: NormalGroup,
-    row: Named,
-    given: Mapping[str, np.ndarray],
-    rows: np.ndarray,
-    file: str | None,
+    group: NormalGroup, row: Named, given: Mapping[str, np.ndarray], rows: np.ndarray, file: str | None
 ) -> None:
+    """Refuse the first of the `rows` at which the group's integral is no density."""
+
     def refuse(faults: np.ndarray, message: str) -> None:
         if (marked := np.broadcast_to(np.atleast_2d(faults).any(axis=0), len(rows))).any():
             raise DataError(message, int(rows[marked].min()), file=file)

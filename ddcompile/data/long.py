@@ -48,7 +48,7 @@ class LongEStep(EStep):
         self.incomplete = IncompleteRows.joined(incomplete)
 
     def _bound(self, space: ParameterSpace) -> ParameterSpace:
-        """With slots for the contexts of the measurements."""
+        """The space with slots for the contexts of the measurements."""
         return ParameterSpace(space.declared, space.memory, None, [window.cases for window in self.windows])
 
     def occurrences(self, factor: int) -> float:
@@ -78,8 +78,10 @@ class LongEStep(EStep):
             )
 
         step = bisect.bisect_left(range(1, case.steps.starts[1]), True, key=fails)
-        message = ", after the earlier rows of its case"
-        return impossible(int(case.steps.rows[step]), self.cases.file, message)
+        return self._impossible_step(int(case.steps.rows[step]))
+
+    def _impossible_step(self, row: int) -> DataError:
+        return impossible(row, self.cases.file, ", after the earlier rows of its case")
 
     def _impossible_alone(self, case: Cases) -> bool:
         estep = LongEStep(self.space, case, "cpu")

@@ -87,7 +87,7 @@ class CircuitPolynomials:
         return SlotPolynomial(slots, np.array(powers, np.int64).reshape(len(logs), len(slots)), logs)
 
     def _operands(self, node: int) -> list[list[int]]:
-        """For each of a node's terms. A node that no slot bears on needs none."""
+        """The operands of each of a node's terms. A node that no slot bears on needs none."""
         if node < self._leaves or self.constant[node]:
             return []
         bucket = self._first_nodes.searchsorted(node, "right") - 1

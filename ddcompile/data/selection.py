@@ -13,7 +13,7 @@ import numpy as np
 
 from ddcompile.data.estep import EStep
 from ddcompile.data.flows import CircuitFlows
-from ddcompile.data.space import ParameterSpace, weighted_sum
+from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import DataError
 from ddcompile.model.cases import Cases
 
@@ -116,8 +116,7 @@ class _Outcome:
         self.flows = CircuitFlows(self.case.required_circuit(), bool(space.network.undirected_scopes))
 
     def log_weight(self, slots: np.ndarray) -> np.ndarray:
-        known = self.statistics
-        return self.flows.log_likelihoods(slots) + weighted_sum(known.counts, slots) + known.log_constant
+        return self.flows.log_likelihoods(slots) + self.statistics.log_likelihood(slots)
 
     def counts(self, slots: np.ndarray, cases: np.ndarray, random: np.random.Generator | None) -> np.ndarray:
         """The counts of so many such `cases` in each chain."""

@@ -26,7 +26,7 @@ from ddcompile.model.cuts import discretised
 from ddcompile.model.edits import with_test
 from ddcompile.model.expressions import Expression, components_of, variables_of
 from ddcompile.model.network import Network
-from ddcompile.model.priors import log_gammas, ranges
+from ddcompile.model.priors import log_gammas, prior_arguments, ranges
 from ddcompile.model.readonly import ReadOnlyDict, computed_mapping
 from ddcompile.model.rows import (
     expressions_of,
@@ -149,6 +149,24 @@ class ParameterSpace:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @cached_property
+    def lasts(self) -> np.ndarray:
+        """The position of each parameter's last component."""
+        return self.starts + self.sizes - 1
+
+    @cached_property
+    def hyperparameters(self) -> tuple[str, ...]:
+        """The parameters that another's prior reads."""
+        listed = self.network.parameters.listed.values()
+        return parameters_of(
+            self.network, [argument for each in listed for argument in prior_arguments(each)]
+        )
+
+    @cached_property
+    def constrained(self) -> tuple[str, ...]:
+        """The parameters that a constraint reads."""
+        return parameters_of(self.network, [constraint.expression for constraint in self.constraints])
+
+    @cached_property
     def resolutions(self) -> np.ndarray:
         parameters, resolutions = self.network.parameters, np.zeros(self.size, np.int64)
         for name, parameter in parameters.listed.items():
@@ -182,20 +200,17 @@ class ParameterSpace:
         sources = self._lines(child, contexts.uncertain, logs)
         context = graph.auxiliary(f"the context of {child.name}", len(contexts.rows))
         self.contexts[context] = contexts.states
-        scope, factor = (
-            (context, *self.lowered.scope((*contexts.free, child.name))),
-            self.lowered.tables[child.name],
-        )
+        scope = (context, *self.lowered.scope((*contexts.free, child.name)))
+        factor = self.lowered.tables[child.name]
         logs = np.where(sources < 0, logs, 0).reshape(graph.shape(scope))
         graph.factors[factor] = TableFactor(scope, logs, scope[-1], True, child.name)
         if sources.max() >= 0:
             self.uncertain[factor] = sources.ravel()
 
     def _integrate(self, graph: GraphBuilder, integrated: Integrated) -> None:
-        child, members = (
-            self.network.variables[integrated.child],
-            self.lowered.scope(integrated.group.members),
-        )
+        """Add a factor for the density of a group whose hidden members are integrated out."""
+        child = self.network.variables[integrated.child]
+        members = self.lowered.scope(integrated.group.members)
         context = graph.auxiliary(f"the context of {child.name}", integrated.contexts)
         density = graph.auxiliary(f"the group of {child.name}", 1)
         scope = (context, *self.lowered.scope(integrated.free), density)
@@ -253,7 +268,7 @@ class ParameterSpace:
 
     @cached_property
     def simplex(self) -> np.ndarray:
-        """Which components are probabilities that add to one with their fellows."""
+        """Which components are probabilities that add to one with the rest of their parameter."""
         if self.network.dirichlet_only:
             return np.ones(self.size, bool)
         return self.marked(name for name, each in self.network.parameters.items() if each.simplex)
@@ -263,7 +278,7 @@ class ParameterSpace:
         return np.add.reduceat(values, self.starts, axis=-1).repeat(self.sizes, axis=-1)
 
     def others(self, values: np.ndarray) -> np.ndarray:
-        """For one line of positive values, the sum of each component's fellows, however small beside its own."""
+        """For each component, the sum over the rest of its parameter. It keeps its digits beside a value near one."""
         largest = values > self.totals(values) * 0.75
         return np.where(largest, self.totals(values * ~largest), self.totals(values) - values)
 
@@ -276,8 +291,19 @@ class ParameterSpace:
         return self.normalised(log_gammas(pseudo_counts, random))
 
     def log_means(self, counts: np.ndarray) -> np.ndarray:
-        """Of the Dirichlets that each line of counts gives."""
+        """ln of the means of the Dirichlets that each line of counts gives."""
         return self.normalised(np.log(self.pseudo_counts + counts[:, : self.size]))
+
+    @cached_property
+    def mode_powers(self) -> np.ndarray:
+        """Each component's power in the prior that EM climbs. A pseudo-count below one counts as one."""
+        return np.maximum(np.nan_to_num(self.pseudo_counts) - 1, 0)
+
+    def modes(self, counts: np.ndarray) -> np.ndarray:
+        """The M-step in closed form, for each line of counts. A Dirichlet with no weight has its prior mean."""
+        weights = counts[:, : self.size] + self.mode_powers
+        weights = np.where(self.totals(weights) > 0, weights, self.pseudo_counts)
+        return weights / self.totals(weights)
 
     def start(self, counts: np.ndarray, chains: int, random: np.random.Generator) -> np.ndarray:
         """Logarithms scattered around the means that these counts give, and never far below them."""
@@ -371,7 +397,7 @@ class ParameterSpace:
         order = list(graphlib.TopologicalSorter(parents).static_order())[::-1]
         return sorted(order, key=lambda number: factors[number].child != NONE)
 
-    def twins(self, variable: int) -> list[int]:
+    def held_copies(self, variable: int) -> list[int]:
         """A declared variable's number, or those of all the held steps of its series."""
         network = self.declared
         if not (network.loop and (place := network.loop.locate(network.names[variable]))):

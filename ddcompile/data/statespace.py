@@ -10,7 +10,6 @@ would magnify rounding wherever a variable has no noise.
 
 from __future__ import annotations
 
-import copy
 import graphlib
 import itertools
 import math
@@ -20,10 +19,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ddcompile.data.estep import EStep
-from ddcompile.data.space import ParameterSpace
-from ddcompile.data.statistics import sufficient_statistics
-from ddcompile.data.windows import windows_of
 from ddcompile.engine.recurrence import Recurrence
 from ddcompile.errors import TooLargeError
 from ddcompile.gaussian.mixtures import Settings, terms_at
@@ -157,7 +152,7 @@ class StateSpace:
         return BYTES_PER_WORK * (self.work + self.carried + self.inputs)
 
     def _step(self, inputs: Sequence[Any], posterior: bool) -> _Step:
-        """From the state that is handed to it, and then its inputs."""
+        """One step of the filter. `inputs` has the state that it is handed, and then the step's own."""
         stream = iter(inputs)
         quantities, variances = {}, []
         for place, key in enumerate(self.state):
@@ -211,13 +206,13 @@ class StateSpace:
         return [carried[size * (size + 3) // 2 - 1] for size in range(1, len(self.state) + 1)]
 
     def state_moments(self, carried: Any) -> list[Any]:
-        """Its residuals' means, and then their covariances row by row up to the diagonal."""
+        """A state's residuals' means, and then their covariances row by row up to the diagonal."""
         rows = ([0.0] * place + [variance] for place, variance in enumerate(self._variances(carried)))
         return [0.0] * len(self.state) + list(itertools.chain.from_iterable(rows))
 
     @cached_property
     def smoother(self) -> Recurrence:
-        """To be run backward, from the last `state_moments`.
+        """The smoother, which runs backward from the last `state_moments`.
 
         A step reads what the filter was handed and its inputs, and gives each column's mean and variance.
         """
@@ -264,7 +259,7 @@ class StateSpace:
         return Recurrence(step, 0, self.carried + self.inputs)
 
     def state_draw(self, carried: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Of its residuals."""
+        """One draw of a state's residuals."""
         return np.sqrt(self._variances(carried)) * random.standard_normal(len(self.state))
 
     @cached_property
@@ -319,7 +314,7 @@ class StateSpace:
         return found
 
     def values(self, column: NormalColumn, cases: Cases) -> np.ndarray:
-        """At each step, or NaN. One outside the loop is read at its case's first."""
+        """A column's value at each step, or NaN. One outside the loop is read at its case's first."""
         steps = cases.steps
         assert steps is not None
         if not column.outside and column.name in steps.values:
@@ -327,27 +322,3 @@ class StateSpace:
         values = np.full(steps.starts[-1], np.nan)
         values[steps.starts[:-1]] = cases.values.get(column.name, np.nan)
         return values
-
-
-class StateSpaceEStep(EStep):
-    """A long table that hides real variables of a state space model. It has no statistics, only a gradient."""
-
-    def __init__(self, space: ParameterSpace, cases: Cases, device: str) -> None:
-        assert cases.steps is not None
-        self.space = copy.copy(space)
-        self.space.general = True
-        self.cases, self.device, self.usage = cases, device, cases.usage
-        statistics, self.incomplete = sufficient_statistics(space, Cases.empty())
-        self.statistics = statistics._replace(cases=cases.counts.sum().item())
-        self.model = StateSpace(space.declared, {*cases.values, *cases.steps.values})
-        self.windows = windows_of(self.model.network, cases)
-
-
-def hides_state(network: Network, cases: Cases) -> bool:
-    """Whether a long table's likelihood needs a Kalman filter, and can have one."""
-    if not (cases.steps and network.linked and columns_of(network)):
-        return False
-    values = {**cases.values, **cases.steps.values}
-    parents = (column_of(network, parent) for each in network.normals.values() for parent in each.linear)
-    exact = any(normal.exact for normal in network.normals.values())
-    return exact or any(np.isnan(values.get(name, np.nan)).any() for name in set(parents))

@@ -34,6 +34,10 @@ class SufficientStatistics(NamedTuple):
     def merged(self, other: SufficientStatistics) -> SufficientStatistics:
         return SufficientStatistics(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
 
+    def log_likelihood(self, slots: np.ndarray) -> np.ndarray:
+        """That of the complete families, for logarithms with axes (chain, slot)."""
+        return weighted_sum(self.counts, slots) + self.log_constant
+
     def latent(self, space: ParameterSpace) -> list[int]:
         """The variables that matter to the data and are never seen."""
         scopes = (space.graph.factors[factor].scope for factor in np.flatnonzero(self.open))
@@ -69,7 +73,7 @@ def impossible(row: int, file: str | None, detail: str = "") -> DataError:
 
 
 def _bearing(space: ParameterSpace, needed: np.ndarray) -> np.ndarray:
-    """With axes (factor, group), from the variables that are observed, to which it adds their ancestors."""
+    """Which factors are not barren, with axes (factor, group). `needed` marks the observed, and gains ancestors."""
     bearing = np.ones((len(space.graph.factors), needed.shape[1]), bool)
     absorbed = np.zeros_like(needed)
     for variable, (members, groups) in space.integrals.items():

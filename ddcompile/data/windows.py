@@ -25,7 +25,7 @@ class Windows(NamedTuple):
 
 
 def windows_of(network: Network, cases: Cases) -> list[Windows]:
-    """For each step that the network holds."""
+    """The windows of each step that the network holds."""
     loop, steps = network.loop, cases.steps
     assert loop is not None and steps is not None
     declared = flattened(network).variables

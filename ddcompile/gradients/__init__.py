@@ -2,6 +2,7 @@
 
 components              templates of expressions, over many instances at once
 likelihood, cells       the slots that the data use; those of named distributions on numeric states
+kalman                  the likelihood of a state space model
 graph, assembly         vector operations, simplified; the instructions that run them forward and in reverse
 tape, elementary        the interpreter, and its vectorised functions
 """

@@ -65,13 +65,13 @@ _NO_CIRCUIT = TapeCircuit(-1, np.zeros((0, 3), np.int64), *np.zeros((2, 0), np.u
 
 
 def summing_tape(graph: Graph, settings: np.ndarray, hidden: TapeCircuit | None, memory: float) -> Tape:
-    """For the graph's sum, and its gradient by the first input."""
+    """A tape for the graph's sum, and its gradient by the first input."""
     graph.settle()
     return _Assembler(graph, graph.weights, hidden or _NO_CIRCUIT, None).tape(settings, memory)
 
 
 def reading_tape(graph: Graph, settings: np.ndarray, outputs: Places, memory: float) -> Tape:
-    """For the values at some places, and nothing else."""
+    """A tape for the values at some places, and nothing else."""
     return _Assembler(graph, {}, _NO_CIRCUIT, outputs).tape(settings, memory)
 
 

@@ -33,7 +33,7 @@ Tails = tuple[Expression, Expression]  # P(X < cut) and P(X >= cut)
 
 @functools.cache
 def _address(name: str) -> int:
-    """Of the function's version for doubles."""
+    """The address of SciPy's function, in its version for doubles."""
     from scipy.special import cython_special
 
     wanted = f'"double ({"double, " * len(SPECIAL[name])}int '
@@ -44,6 +44,8 @@ def _address(name: str) -> int:
 
 
 def special(graph: Graph, name: str, arguments: Sequence[Form]) -> Form:
+    """One of the `SPECIAL` functions. Its finite differences are scaled to stay within each argument's range."""
+
     def scale(argument: Form, kind: str) -> Form:
         if kind == "real":
             return total(ONE, graph.apply("abs", argument))

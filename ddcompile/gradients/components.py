@@ -20,7 +20,7 @@ class Components:
         self.graph = graph
         self.nodes = np.zeros(space.size, np.int64)
         self.offsets = np.zeros(space.size, np.int64)
-        pairs = space.starts[np.diff(space.starts, append=space.size) == 2]
+        pairs = space.starts[space.sizes == 2]
         self.partners = np.full(space.size, -1)
         self.partners[pairs] = pairs + 1
         self.partners[pairs + 1] = pairs
@@ -39,7 +39,7 @@ class Components:
     def forms(
         self, templates: Sequence[Expression], instances: Instances, given: Mapping[str, Form] | None = None
     ) -> list[Form]:
-        """Of these templates over the instances. `given` has any values that are no columns."""
+        """Each template's value over the instances. `given` has any values that are not among their columns."""
         graph = self.graph
         known: dict[object, Form] = {Value(name): form for name, form in (given or {}).items()}
 

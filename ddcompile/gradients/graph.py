@@ -28,7 +28,7 @@ _FUNCTIONS = {"exp": tape.EXP, "log1p": tape.LOG1P, "lgamma": tape.LOG_GAMMA}
 
 
 class Form(NamedTuple):
-    """A constant, plus the sum of some nodes times their coefficients."""
+    """An affine form: a constant, plus the sum of some nodes times their coefficients."""
 
     constant: Column
     terms: Mapping[int, Column]
@@ -352,7 +352,7 @@ class Graph:
         return self._held(self.take(exponents[np.searchsorted(operands, columns[0])], columns[1]), length)
 
     def _softplus(self, form: Form) -> Form:
-        """That of the opposite is reused, as softplus(x) = softplus(-x) + x."""
+        """The opposite's node is reused if there is one, as softplus(x) = softplus(-x) + x."""
         length = self._length(form)
         opposite = self._known.get((tape.SOFTPLUS, length, self._held(scaled(form, -1.0), length)))
         return self._function(tape.SOFTPLUS, form) if opposite is None else total(_of(opposite), form)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ddcompile.data.statespace import NormalColumn, StateSpaceEStep
+from ddcompile.data.filtered import StateSpaceEStep
+from ddcompile.data.statespace import NormalColumn
 from ddcompile.gradients.components import Components
 from ddcompile.gradients.graph import Form, constant
 from ddcompile.model.expressions import Number, variables_of

@@ -13,8 +13,8 @@ import numpy as np
 
 from ddcompile.data.circuit import DataCircuit
 from ddcompile.data.estep import EStep
+from ddcompile.data.filtered import StateSpaceEStep
 from ddcompile.data.space import Derived, ParameterSpace
-from ddcompile.data.statespace import StateSpaceEStep
 from ddcompile.gradients.assembly import TapeCircuit
 from ddcompile.gradients.cells import cell_edges, log_shares
 from ddcompile.gradients.components import Components
@@ -87,7 +87,7 @@ def _joined(graph: Graph, circuits: list[tuple[DataCircuit, float, Places]], dep
 
 
 def _merged(buckets: np.ndarray) -> np.ndarray:
-    """With each run of buckets of one shape as a single bucket."""
+    """Join each run of buckets of one shape into a single bucket."""
     if not len(buckets):
         return buckets
     firsts = np.flatnonzero(np.diff(buckets[:, 1:], axis=0, prepend=-1).any(axis=1))

@@ -1,4 +1,4 @@
-"""Parameters' posteriors from an incomplete data set. `methods` chooses the method, and each hands back a `result`.
+"""Parameters' posteriors from an incomplete data set. `esteps` reduces it, and `methods` chooses the method.
 
 | topic | modules |
 |---|---|

@@ -18,7 +18,7 @@ from ddcompile.model.network import Network
 
 
 def as_draws(space: ParameterSpace, values: np.ndarray, converged: bool = True) -> Draws:
-    """From values with axes (draw, component)."""
+    """Values with axes (draw, component), by parameter. A probability that has underflowed stays positive."""
     positive = values.clip(np.where(space.simplex, TINY, -np.inf))
     return Draws(space.network.parameters.views(positive), converged)
 

@@ -38,7 +38,7 @@ COLLAPSED = 1e-9  # the share of its variable's spread below which a row's std h
 NARROWEST_BAND, WIDEST_BAND = 0.03, 0.5  # of the ranks of the measurements that a row starts from
 
 
-def suits(space: ParameterSpace, cases: Cases) -> bool:
+def suits_baum_welch(space: ParameterSpace, cases: Cases) -> bool:
     """Whether steps are linked by a hidden variable, and the parameters are too general for plain EM yet all real."""
     network, loop, steps = space.declared, space.declared.loop, cases.steps
     assert loop is not None and steps is not None
@@ -58,7 +58,7 @@ def suits(space: ParameterSpace, cases: Cases) -> bool:
 
 
 class Expectations(NamedTuple):
-    """By slot, and for the normal rows."""
+    """An E-step's `counts` by slot, and the `moments` of the normal rows."""
 
     counts: np.ndarray
     moments: np.ndarray
@@ -114,7 +114,6 @@ class BaumWelch:
         self.flows = estep.hidden if isinstance(estep.hidden, SliceFlows) else SliceFlows(estep)
         self.normals = NormalRows(space, self.flows)
         self.closed = conjugate_components(estep)
-        self.powers = np.maximum(np.nan_to_num(space.pseudo_counts) - 1, 0)
         counted = np.append(space.simplex & ~self.closed, space.floors[space.size :] > -np.inf)
         for row in space.derived.values():
             counted[row.span] &= row.child not in estep.sketched
@@ -143,11 +142,11 @@ class BaumWelch:
             logs, counts = chain.sampled_counts(tables, int(self.random.integers(2**62)))
         else:
             logs, counts = chain.expected_counts(tables)
-        found = Expectations(self.flows.tally(counts), self.normals.moments(counts, means))
+        found = Expectations(self.flows.slot_counts(counts), self.normals.moments(counts, means))
         return logs @ self.estep.cases.counts, found
 
     def expect(self, values: np.ndarray) -> tuple[np.ndarray, list[Expectations]]:
-        """A start that has left the parameters' range, or whose density has no bound, has an objective of -inf."""
+        """The E-step. A start that has left the parameters' range, or whose std collapses, has an objective of -inf."""
         space, found = self.space, []
         objectives = self._density(self.target.unconstrained(values), np.zeros(space.width))[0]
         for start, stds in enumerate(self.normals.arguments(values)[1]):
@@ -162,21 +161,20 @@ class BaumWelch:
         return np.where(np.isfinite(objectives), objectives, -np.inf), found
 
     def maximise(self, values: np.ndarray, expected: list[Expectations]) -> np.ndarray:
-        space = self.space
-        weights = np.array([each.counts[: space.size] for each in expected]) + self.powers
-        weights = np.where(space.totals(weights) > 0, weights, space.pseudo_counts)
-        values = np.where(self.closed, weights / space.totals(weights), values)
+        """The M-step, after which each start takes its most probable labelling."""
+        counts = np.array([each.counts[: self.space.size] for each in expected])
+        values = np.where(self.closed, self.space.modes(counts), values)
         return self.relabelled(self._climbed(values, expected), self.jumping.favoured)
 
     def relabelled(self, values: np.ndarray, move: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """After a move among the mirrors. The lines that stay keep every digit."""
+        """The values after a `move` among their mirrors. The lines that stay keep every digit."""
         points = self.target.unconstrained(values)
         moved = move(points.copy())
         same = np.isclose(moved, points, 0, 0, equal_nan=True).all(axis=1)
         return np.where(same[:, None], values, self.target.values(moved))
 
     def _climbed(self, values: np.ndarray, expected: list[Expectations]) -> np.ndarray:
-        """A start that is stuck on a slope becomes NaN, and so is left behind for good."""
+        """The values after Newton's method. A start that is stuck on a slope becomes NaN, and so is dropped."""
         points = self.target.unconstrained(values)
         sound = np.array([self._newton(*pair) for pair in zip(points, expected, strict=True)])
         return np.where(sound[:, None], np.where(self.closed, values, self.target.values(points)), np.nan)
@@ -187,7 +185,7 @@ class BaumWelch:
         return np.nan_to_num(self._density(points, expected.counts)[0] + normals, nan=-np.inf, neginf=-np.inf)
 
     def quadratic(self, point: np.ndarray, expected: Expectations) -> Quadratic | None:
-        """None where it is not finite. The normal rows' derivatives by their means and log stds are known."""
+        """The local quadratic, or None where it is not finite. The normal rows add their Fisher information."""
         free = self.free
         weights, centres, variances = expected.moments
         nudges = NUDGE * np.maximum(np.abs(point[free]), 1)
@@ -215,7 +213,7 @@ class BaumWelch:
         return Quadratic(step, step @ gradient, factor)
 
     def _newton(self, point: np.ndarray, expected: Expectations) -> bool:
-        """In place, and False if it is stuck."""
+        """Climb in place by Newton's method, with a line search. Gives False if it is stuck."""
         shares = np.append(0, 0.25 ** np.arange(12))[:, None]
         negligible = GAIN * (1 + expected.moments[0].sum() + expected.counts.sum())
         for _ in range(NEWTON_STEPS if len(self.free) else 0):
@@ -235,7 +233,7 @@ class BaumWelch:
         """Each row that reads a measured child is fitted to a band of its values, and the Dirichlets are random."""
         space, chain, random = self.space, self.flows.chain, self.random
         values = self.target.values(initial_points(self.target, STARTS, random, False))
-        drawn = np.exp(space.dirichlet(np.tile(2 + self.powers, (len(values), 1)), random))
+        drawn = np.exp(space.dirichlet(np.tile(2 + space.mode_powers, (len(values), 1)), random))
         values = np.where(self.closed, drawn, values)
         bands = []
         for name, uses in chain.uses.items():
@@ -258,7 +256,9 @@ class BaumWelch:
                 weights = 1e-4 + np.exp(-(((ranks - centres[configurations]) / width) ** 2))
                 counts[name] = (weights * (configurations >= 0))[..., None]
             centres = self.normals.moments(counts, means)[1]
-            expected.append(Expectations(self.flows.tally(counts), self.normals.moments(counts, centres)))
+            expected.append(
+                Expectations(self.flows.slot_counts(counts), self.normals.moments(counts, centres))
+            )
         informed = any(each.counts.any() or each.moments.any() for each in expected)
         return self._climbed(values, expected) if informed else values
 
@@ -270,7 +270,7 @@ def baum_welch(
     iterations: int | None,
     start: np.ndarray | None = None,
 ) -> PointEstimate | None:
-    """None if no start leads to a finite density."""
+    """Find the mode. Gives None if no start leads to a finite density."""
     space = estep.space
     refuse_constraints(space)
     with np.errstate(all="ignore"):
@@ -280,9 +280,8 @@ def baum_welch(
         if ascent.objectives[-1] == -np.inf:
             return None
         conjugate = np.exp(space.log_means(ascent.expected.counts[None]))[0]
-    result = ascent.described(
-        PointEstimate(space, ascent.point, np.where(steps.closed, conjugate, ascent.point))
-    )
+    result = PointEstimate(space, ascent.point, np.where(steps.closed, conjugate, ascent.point))
+    result.report(ascent.objectives, ascent.converged)
     if steps.dropped:
         result.notes.append(
             "Some starts found no maximum, as when a std shrinks onto one value, and were dropped."

@@ -62,7 +62,7 @@ class MarginalLikelihood(NamedTuple):
 def log_mass(
     density: PosteriorDensity, chains: np.ndarray, domain: FundamentalDomain, random: np.random.Generator
 ) -> MarginalLikelihood:
-    """Of the density within the domain. `chains` are points there: (chain, draw, coordinate)."""
+    """ln of the density's mass within the domain. `chains` are points there, with axes (chain, draw, coordinate)."""
     count, length, dimension = chains.shape
     draws = chains.swapaxes(0, 1).reshape(-1, dimension)
     cuts = [count * int(length * share) for share in (FITTING, FITTING + CHOOSING)]
@@ -100,9 +100,9 @@ def log_mass(
 
 
 def _solve(posterior: np.ndarray, proposed: np.ndarray) -> tuple[MarginalLikelihood, bool]:
-    """From ln of the density over the proposal at each sample. `posterior` has axes (draw, chain).
+    """The estimate, from ln of the density over the proposal at each sample. `posterior` has axes (draw, chain).
 
-    The estimate is the root of Bennett's equation, and its error that of Frühwirth-Schnatter (2004). Also says whether
+    It is the root of Bennett's equation, and its error that of Frühwirth-Schnatter (2004). Also says whether
     more proposals would help.
     """
     from scipy.optimize import brentq

@@ -5,11 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ddcompile.data.estep import EStep
+from ddcompile.data.filtered import StateSpaceEStep
 from ddcompile.data.space import Derived, ParameterSpace
-from ddcompile.data.statespace import StateSpaceEStep
 from ddcompile.data.statistics import SufficientStatistics
-from ddcompile.model.priors import prior_arguments
-from ddcompile.model.rows import parameters_of
 
 DAGGER = "\N{DAGGER}"  # marks the hidden links of a noisy-OR
 GRIDDED = "has a resolution"
@@ -22,7 +20,7 @@ def non_conjugate(space: ParameterSpace, statistics: SufficientStatistics) -> di
     for row in used_rows(space, statistics):
         for name in row.parameters:
             causes[name] = f"is in a formula for {row.child.partition(DAGGER)[0]}"
-    for name in parameters_of(network, [constraint.expression for constraint in space.constraints]):
+    for name in space.constrained:
         causes[name] = "is in a constraint"
     return causes
 
@@ -42,8 +40,5 @@ def conjugate_components(estep: EStep) -> np.ndarray:
     space = estep.space
     if isinstance(estep, StateSpaceEStep):  # Its formulas have no slots, and it counts nothing.
         return np.zeros(space.size, bool)
-    arguments = (
-        each for parameter in space.network.parameters.listed.values() for each in prior_arguments(parameter)
-    )
-    others = space.marked([*non_conjugate(space, estep.statistics), *parameters_of(space.network, arguments)])
+    others = space.marked([*non_conjugate(space, estep.statistics), *space.hyperparameters])
     return ~(others | np.isnan(space.pseudo_counts))

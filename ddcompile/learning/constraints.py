@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from ddcompile.data.space import ParameterSpace
+from ddcompile.errors import ModelError
 from ddcompile.model.expressions import Expression, Operation, components_of, evaluate
 
 PENALTY = 1e18  # nats per constraint broken, and per unit by which it is broken: more than any data can weigh
@@ -16,6 +17,14 @@ def satisfied(space: ParameterSpace, values: np.ndarray) -> np.ndarray:
     """Which constraints hold, with axes (constraint, draw), for values with axes (draw, component)."""
     faults = np.array(shortfalls(space, lambda position: values[:, position]))
     return faults.reshape(len(faults), len(values)) == 0
+
+
+def unsatisfied(space: ParameterSpace, holds: np.ndarray) -> ModelError:
+    """The error for a search in which no point `satisfied` all the constraints. It blames the one met least often."""
+    return ModelError(
+        "the sampler found no values that satisfy this constraint together with the others",
+        space.constraints[int(holds.sum(axis=1).argmin())].where,
+    )
 
 
 def shortfalls(space: ParameterSpace, values: Callable[[int], np.ndarray]) -> list[np.ndarray]:

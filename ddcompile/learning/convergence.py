@@ -109,7 +109,7 @@ class Diagnostics:
 def plain_diagnostics(
     draws: np.ndarray, components: np.ndarray, orders: np.ndarray, floors: np.ndarray
 ) -> Diagnostics:
-    """Without Rao-Blackwellisation. A variance below its floor is immaterial, and an infinite one has no error."""
+    """Diagnostics from the draws alone. A variance below its floor is immaterial, and an infinite one has no error."""
     finite = orders.min(axis=0)[components] > 2
     return Diagnostics(draws, components, draws[:, :, components] * finite, floors[components])
 

@@ -254,7 +254,7 @@ def _roughly_normal(parameter: Parameter) -> list[tuple[Expression, Expression]]
         return plus(log_of(a), minus(log_of(b)))
 
     def variance(shape: Expression) -> Expression:
-        """Of the logarithm of a gamma variable: within a fifth of the trigamma function."""
+        """The variance of ln of a gamma variable, to within a fifth of the trigamma function."""
         return operation("/", plus(shape, 0.5), times(shape, shape))
 
     match parameter.prior.distribution:

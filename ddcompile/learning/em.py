@@ -23,7 +23,7 @@ from ddcompile.numerics import logarithm
 from ddcompile.progress import progress
 
 STARTS = 16  # where a hidden variable or a formula's edge may give several maxima
-HEATS = 20  # steps after each of which the worse half of the starts is dropped
+HALVING_STEPS = 20  # steps after each of which the worse half of the starts is dropped
 MOST_ITERATIONS = 10_000  # steps: enough to converge where 99.9% of the information is missing
 TOLERANCE = 1e-11  # a gain in the objective, as a share of it, that counts as none
 
@@ -37,6 +37,13 @@ class PointEstimate(Result):
         super().__init__(space)
         self.mode = mode
         self._means = means
+
+    def report(self, objectives: list[float], converged: bool, objective: str = "an objective") -> None:
+        """Record the verdict of the climb that found it, and the `objectives` at its start and after each step."""
+        steps = len(objectives) - 1
+        self.converged = converged
+        self.diagnostics = {"iterations": steps, "objective": objectives[-1], "objectives": tuple(objectives)}
+        self.notes.append(f"{steps:,} step{'s' * (steps != 1)} reached {objective} of {objectives[-1]:,.4f}.")
 
     def relabel(self, origins: np.ndarray) -> None:
         self.mode = self.mode[origins]
@@ -67,13 +74,6 @@ class Ascent(NamedTuple):
     objectives: list[float]
     converged: bool
 
-    def described(self, result: PointEstimate) -> PointEstimate:
-        steps, last = len(self.objectives) - 1, self.objectives[-1]
-        result.converged = self.converged
-        result.diagnostics = {"iterations": steps, "objective": last, "objectives": tuple(self.objectives)}
-        result.notes.append(f"{steps:,} step{'s' * (steps != 1)} reached an objective of {last:,.4f}.")
-        return result
-
 
 def ascend(
     points: np.ndarray,
@@ -82,7 +82,7 @@ def ascend(
     iterations: int | None,
     closed: bool = False,
 ) -> Ascent:
-    """Alternate the two steps from some starts, and drop the worse as it goes. One step solves a `closed` problem."""
+    """Alternate the two steps from some starts, with successive halving. One step solves a `closed` problem."""
     history: list[float] = []
     before = np.full(len(points), -np.inf)
     with progress("Fitting by EM", iterations) as advance:
@@ -96,7 +96,7 @@ def ascend(
                 break
             before = objectives
             points = maximise(points, expected)
-            if step % HEATS == HEATS - 1:
+            if step % HALVING_STEPS == HALVING_STEPS - 1:
                 kept = np.argsort(-objectives, kind="stable")[: (len(points) + 1) // 2]
                 points = points[kept]
                 before = before[kept]
@@ -116,7 +116,7 @@ def em(
     griddy = GriddyGibbs(space, statistics)
     griddy.refuse_definitions("em")
     refuse_constraints(space)
-    powers = np.maximum(space.pseudo_counts - 1, 0)
+    powers = space.mode_powers
     logs = space.log_means(statistics.counts[None])
     if start is not None:
         logs = logarithm(start[None])
@@ -129,7 +129,7 @@ def em(
         return likelihoods + weighted_sum(powers, logs), counts
 
     def maximise(logs: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        logs = _m_step(griddy, logs, counts, powers)
+        logs = _m_step(griddy, logs, counts)
         labels.favour(logs, powers)
         return logs
 
@@ -137,16 +137,16 @@ def em(
         ascent = ascend(logs, expect, maximise, iterations, not (statistics.open.any() or griddy.causes))
         space.check_explained(ascent.point, ascent.expected)
         means = _means(griddy, ascent.point[None], ascent.expected[None])
-    return ascent.described(PointEstimate(space, np.exp(ascent.point), means))
+    result = PointEstimate(space, np.exp(ascent.point), means)
+    result.report(ascent.objectives, ascent.converged)
+    return result
 
 
-def _m_step(griddy: GriddyGibbs, logs: np.ndarray, counts: np.ndarray, powers: np.ndarray) -> np.ndarray:
-    """The mode given the expected counts, or a climb toward it. A row with no weight has its prior mean."""
+def _m_step(griddy: GriddyGibbs, logs: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The mode given the expected counts, or for a parameter in a formula a climb toward it."""
     space = griddy.space
-    weights = counts[:, : space.size] + powers
-    weights = np.where(space.totals(weights) > 0, weights, space.pseudo_counts)
-    logs = np.where(griddy.weighed(counts), logs, logarithm(weights / space.totals(weights)))
-    griddy.climb(logs, counts, powers)
+    logs = np.where(griddy.weighed(counts), logs, logarithm(space.modes(counts)))
+    griddy.climb(logs, counts, space.mode_powers)
     return logs
 
 

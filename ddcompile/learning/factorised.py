@@ -21,7 +21,7 @@ class GridBelief(NamedTuple):
 
 
 class FactorisedPosterior(Result):
-    """Each parameter is a Dirichlet with these `pseudo_counts`, unless `points` has it.
+    """Each parameter is a Dirichlet with these `pseudo_counts`, unless `grids` has it.
 
     With probability `extras[component]`, one more case drew that component.
     """
@@ -31,21 +31,21 @@ class FactorisedPosterior(Result):
         space: ParameterSpace,
         pseudo_counts: np.ndarray,
         extras: np.ndarray,
-        points: dict[str, GridBelief],
+        grids: dict[str, GridBelief],
     ) -> None:
         super().__init__(space)
         self.pseudo_counts = pseudo_counts
         self.extras = extras
-        self.points = points
+        self.grids = grids
 
     def relabel(self, origins: np.ndarray) -> None:
         self.pseudo_counts = self.pseudo_counts[origins]
         self.extras = self.extras[origins]
-        before = dict(self.points)
+        before = dict(self.grids)
         for name in before:
             sources = origins[self.space.spans[name]]
             steps, weights = before[self.space.names[self.space.owners[sources[0]]]]
-            self.points[name] = GridBelief(steps[:, sources - sources.min()], weights)
+            self.grids[name] = GridBelief(steps[:, sources - sources.min()], weights)
 
     def means(self) -> np.ndarray:
         space = self.space
@@ -55,7 +55,7 @@ class FactorisedPosterior(Result):
             means += (self.extras - space.totals(self.extras) * means) / (
                 space.totals(self.pseudo_counts) + 1
             )
-        for name, (steps, weights) in self.points.items():
+        for name, (steps, weights) in self.grids.items():
             means[space.spans[name]] = weights @ steps / steps[0].sum()
         return means
 
@@ -68,8 +68,8 @@ class FactorisedPosterior(Result):
     def _estimate(self, label: str) -> Estimate:
         name, position = self.space.network.components[label]
         estimate: Estimate
-        if name in self.points:
-            steps, chances = self.points[name]
+        if name in self.grids:
+            steps, chances = self.grids[name]
             total = steps[0].sum()
             estimate = OnGrid(
                 label, np.arange(1, total + 1) / total, np.bincount(steps[:, position] - 1, chances, total)
@@ -96,6 +96,6 @@ class FactorisedPosterior(Result):
         values = np.exp(
             space.dirichlet(self.pseudo_counts + ((ends - self.extras <= chances) & (chances < ends)), random)
         )
-        for name, (steps, weights) in self.points.items():
+        for name, (steps, weights) in self.grids.items():
             values[:, space.spans[name]] = random.choice(steps, count, p=weights) / steps[0].sum()
         return values

@@ -18,9 +18,16 @@ from ddcompile.data.estep import EStep
 from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import TooLargeError
 from ddcompile.inference.compiled import parameters_only
-from ddcompile.learning import methods
+from ddcompile.learning.esteps import estep_of_cases
 from ddcompile.learning.exact import ConjugatePosterior, conjugate
-from ddcompile.learning.heavy_tails import STRETCHES, heavy_priors, keeps_growing, orders_along, outward_rays
+from ddcompile.learning.heavy_tails import (
+    RAY_STEPS,
+    each_pooling,
+    heavy_priors,
+    keeps_growing,
+    orders_along,
+    outward_rays,
+)
 from ddcompile.learning.posterior_density import PosteriorDensity, TapeDensity, density_of
 from ddcompile.learning.result import Learnt, Result
 from ddcompile.model import logarithmic
@@ -34,14 +41,11 @@ from ddcompile.model.rows import parameters_of
 MOST_SHIFTS = 256  # directions from each draw: every choice of signs for five coordinates
 MOST_DIVISORS = 32  # whose zeros are sought, at some milliseconds each
 NUMBERS = 2**22  # in the draws or the rays that are held at once
-SCAN = np.append(
-    0, 2.0 ** np.arange(-10, 20)
-)  # distances at which a zero is bracketed, in about standard deviations
+# Distances at which a zero is bracketed, in about standard deviations.
+SCAN = np.append(0, 2.0 ** np.arange(-10, 20))
 AFFORDABLE = 2e9  # nanoseconds of work on the density, after which no more rays are followed
 
 Rays = tuple[np.ndarray, np.ndarray]
-
-_STEPS = np.append(0, STRETCHES)
 
 
 def formula_orders(learnt: Learnt, formula: Expression, random: np.random.Generator) -> np.ndarray:
@@ -58,10 +62,7 @@ def formula_orders(learnt: Learnt, formula: Expression, random: np.random.Genera
         if found := _posterior(learnt, names):
             estep, result = found
             density = density_of(estep, result, random, kept=names)
-            orders = _Tails(density, estep.space, formula).orders()
-            # A hyperparameter's tail may show with its children held still, or only as they follow it.
-            if isinstance(density, TapeDensity) and density.target.coordinates.settings.any():
-                density.target.coordinates.settings[:] = 0
+            for _ in each_pooling(density.target) if isinstance(density, TapeDensity) else [None]:
                 orders = np.minimum(orders, _Tails(density, estep.space, formula).orders())
     return orders
 
@@ -96,9 +97,7 @@ def _posterior(learnt: Learnt, names: tuple[str, ...]) -> tuple[EStep, Result] |
         return alone, prior
     if learnt.cases is None:
         return None
-    estep = methods.gather(space, learnt.cases if len(learnt.cases.counts) else None, None, False, "cpu")
-    assert isinstance(estep, EStep)
-    return estep, result
+    return estep_of_cases(space, learnt.cases if len(learnt.cases.counts) else Cases.empty()), result
 
 
 def _divisors(formula: Expression) -> list[Expression]:
@@ -125,7 +124,7 @@ class _Tails:
         self.points = points[np.isfinite(points).all(axis=1) & ~np.isnan(self._at(formula, points))]
 
     def _at(self, expression: Expression, points: np.ndarray) -> np.ndarray:
-        """In signed logarithms, which hold the exponential of a far point, and one less a probability near one."""
+        """An expression's values as signed logarithms, which keep huge values and the complements of tiny ones."""
         space = self.space
         values = self.density.values(points.reshape(-1, points.shape[-1]))
         logs = np.where(
@@ -153,7 +152,7 @@ class _Tails:
                 logs = self.density.log_density(rays[ray]) + log_volumes[ray]
                 found = orders_along(values[ray, :, None], logs[1:] - logs[0], spread)
                 orders = np.minimum(orders, found[:, 0])
-                if (work := work + len(_STEPS) * self.density.work) > AFFORDABLE:
+                if (work := work + len(RAY_STEPS) * self.density.work) > AFFORDABLE:
                     return orders
         return orders
 
@@ -167,7 +166,7 @@ class _Tails:
         if len(read):
             shifts = self._shifts(read)
             for draw in extremes:
-                yield draw + _STEPS[:, None] * shifts[:, None], np.zeros((len(shifts), len(_STEPS)))
+                yield draw + RAY_STEPS[:, None] * shifts[:, None], np.zeros((len(shifts), len(RAY_STEPS)))
             yield from outward_rays(self.points, read)
         if len(heavy := np.flatnonzero(heavy_priors(space)[owners])):
             yield from outward_rays(self.points, np.union1d(heavy, read))
@@ -212,6 +211,6 @@ class _Tails:
             return
         with contextlib.suppress(ValueError):  # The divisor is undefined somewhere between.
             root = brentq(along, *scan[crossings[0] :][:2], xtol=1e-15, disp=False)
-            distances = root + np.outer([1, -1], np.exp(-_STEPS))
+            distances = root + np.outer([1, -1], np.exp(-RAY_STEPS))
             distances[:, 0] = 0
-            yield start + distances[:, :, None] * direction, np.tile(-_STEPS, (2, 1))
+            yield start + distances[:, :, None] * direction, np.tile(-RAY_STEPS, (2, 1))

@@ -14,8 +14,7 @@ import numpy as np
 
 from ddcompile.data.estep import EStep
 from ddcompile.data.space import weighted_sum
-from ddcompile.errors import ModelError
-from ddcompile.learning.constraints import satisfied
+from ddcompile.learning.constraints import satisfied, unsatisfied
 from ddcompile.learning.convergence import DISAGREEING
 from ddcompile.learning.dirichlet_starts import scattered
 from ddcompile.learning.griddy_gibbs import GriddyGibbs
@@ -253,7 +252,4 @@ class GibbsChains:
         holds = satisfied(self.space, np.exp(self.logs))
         if (allowed := holds.all(axis=0)).any():
             self.space.check_explained(self.logs[allowed][0], self.counts[allowed][0])
-        raise ModelError(
-            "Gibbs sampling found no values that satisfy this constraint together with the others",
-            self.space.constraints[int(holds.sum(axis=1).argmin())].where,
-        )
+        raise unsatisfied(self.space, holds)

@@ -82,7 +82,7 @@ class Hamiltonian:
 
     @property
     def work(self) -> float:
-        """Of one chain's transition."""
+        """About the nanoseconds that one chain's transition takes."""
         states = sum(size - 1 if size <= FEW_STATES else 2 * TRIES for size in self._sizes)
         moving = LEAPFROG_WORK + COORDINATE_WORK * self.continuous * (1 + len(self.metric.stretches) / 6)
         return self.leapfrogs * (self.target.tape.work + moving) + states * self.target.tape.work / 2

@@ -15,13 +15,12 @@ from ddcompile.data.space import ParameterSpace
 from ddcompile.learning.permutations import PermutationGroup
 from ddcompile.learning.target import Target
 from ddcompile.model import logarithmic
-from ddcompile.model.priors import prior_arguments
-from ddcompile.model.rows import parameters_of
 from ddcompile.model.statements import Named
 from ddcompile.parameters.reals import LARGEST
 
-STRETCHES = np.log([1e4, 1e6, 1e8])  # beyond a draw: past any bulk, and short of where Gammas cancel
-STRAIGHT = 0.01  # nats by which a power law may bend between them
+# ln of a ray's stretches. The first is its draw, and the rest lie past any bulk, but short of where Gammas cancel.
+RAY_STEPS = np.log([1, 1e4, 1e6, 1e8])
+STRAIGHT = 0.01  # nats by which a power law may bend between the last three
 FAINT = -12.0  # ln of a tail's share of a moment, below which it does not show before `LARGEST`
 MOST_COORDINATES = 64  # that are tried, which cost less than ten transitions each
 
@@ -36,11 +35,7 @@ def diverging_orders(target: Target, points: np.ndarray, interchanges: Permutati
     if not len(suspects := np.flatnonzero(heavy_priors(target.space)[owners])):
         return orders
     spreads = np.ptp(target.values(points), axis=0)
-    settings = target.coordinates.settings
-    pooling = settings.copy()
-    # A hyperparameter's tail may show with its children held still, or only as they follow it.
-    for share in (0, 1) if pooling.any() else (1,):
-        settings[:] = share * pooling
+    for _ in each_pooling(target):
         for rays, log_volumes in outward_rays(points, suspects):
             log_masses = target.log_density(rays.reshape(-1, target.dimension)).reshape(len(rays), -1)
             for ray, logs in zip(rays, log_masses + log_volumes, strict=True):
@@ -48,6 +43,20 @@ def diverging_orders(target: Target, points: np.ndarray, interchanges: Permutati
                     values = logarithmic.from_float(target.values(ray[1:]))
                     orders = np.minimum(orders, orders_along(values, logs[1:] - logs[0], spreads))
     return np.array([interchanges.least(tail) for tail in orders])
+
+
+def each_pooling(target: Target) -> Iterator[None]:
+    """Pause with the target's coordinates as they are tuned, and again with them non-centred.
+
+    A hyperparameter's tail may show with its children held still, or only as they follow it.
+    """
+    settings = target.coordinates.settings
+    tuned = settings.copy()
+    yield
+    if tuned.any():
+        settings[:] = 0
+        yield
+        settings[:] = tuned
 
 
 def infinite_moments(orders: np.ndarray, mean: float) -> tuple[float, float] | None:
@@ -64,8 +73,7 @@ def heavy_priors(space: ParameterSpace) -> np.ndarray:
     students = [
         p.name for p in parameters if isinstance(p.prior, Named) and p.prior.distribution == "student_t"
     ]
-    hyperparameters = parameters_of(space.network, [each for p in parameters for each in prior_arguments(p)])
-    return space.marked([*students, *hyperparameters])
+    return space.marked([*students, *space.hyperparameters])
 
 
 def outward_rays(points: np.ndarray, suspects: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -74,7 +82,7 @@ def outward_rays(points: np.ndarray, suspects: np.ndarray) -> Iterator[tuple[np.
     The first step is a draw. A real coordinate is stretched, alone or with the next most extreme, as separated data
     allow of two coefficients. One that is a logarithm is shifted.
     """
-    steps = np.append(0, STRETCHES)
+    steps = RAY_STEPS
     deviations = points[:, suspects] - np.median(points[:, suspects], axis=0)
     scores = np.nan_to_num(np.abs(deviations) / np.median(np.abs(deviations), axis=0))
     for place in np.argsort(-scores.max(axis=0))[:MOST_COORDINATES]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ddcompile.errors import DataError, ModelError
-from ddcompile.learning.constraints import satisfied
+from ddcompile.errors import DataError
+from ddcompile.learning.constraints import satisfied, unsatisfied
 from ddcompile.learning.target import Target
 from ddcompile.model.expressions import Component, components_of, parts
 from ddcompile.model.priors import prior_arguments, prior_draws
@@ -36,10 +36,7 @@ def initial_points(target: Target, count: int, random: np.random.Generator, wild
     holds = satisfied(target.space, target.values(points))
     if holds.all(axis=0).any():
         raise DataError("no values of the parameters were found that allow all the data together")
-    raise ModelError(
-        "the sampler found no values that satisfy this constraint together with the others",
-        target.space.constraints[int(holds.sum(axis=1).argmin())].where,
-    )
+    raise unsatisfied(target.space, holds)
 
 
 def _scattered(

@@ -69,8 +69,19 @@ class Labels:
         columns = dict.fromkeys(column_of(self.space.declared, name) for name in names)
         return f"Nothing tells the labels of {listing(list(columns), 3)} apart"
 
-    def log_priors(self, subgroup: Subgroup, logs: np.ndarray) -> np.ndarray:
-        """The log prior of each draw's mirrors, less that of the draw. Axes: draw, element."""
+    def log_odds(self, subgroup: Subgroup, values: np.ndarray) -> np.ndarray:
+        """The log prior of each draw's mirrors, less that of the draw, for priors of any kind. Axes: draw, element."""
+        mirrors = np.repeat(values[:, None], len(subgroup.origins), axis=1)
+        mirrors[:, :, subgroup.places] = values[:, subgroup.origins]
+        mirrors = mirrors.reshape(-1, values.shape[1])
+        allowed = satisfied(self.space, mirrors).all(axis=0)
+        logs = np.where(allowed, self._symmetry.log_prior(mirrors), -np.inf).reshape(len(values), -1)
+        odds = np.nan_to_num(logs - logs[:, :1], nan=-np.inf, posinf=-np.inf)
+        odds[:, 0] = 0
+        return odds
+
+    def dirichlet_log_odds(self, subgroup: Subgroup, logs: np.ndarray) -> np.ndarray:
+        """`log_odds` under Dirichlet priors, for draws as logarithms, which may lie below any float."""
         gains = subgroup.gains(logs, self.space.pseudo_counts)
         if self.space.constraints:
             faults = sum(shortfalls(self.space, lambda at: np.exp(logs[:, subgroup.origins_of(at)])))
@@ -79,18 +90,15 @@ class Labels:
 
     def switch(self, logs: np.ndarray, counts: np.ndarray, random: np.random.Generator) -> None:
         """An exact Gibbs step among each draw's mirrors, in place. It needs only the priors."""
-        for subgroup in self.mirrors.subgroups if self.uneven else ():
-            weights = self.log_priors(subgroup, logs)
-            subgroup.apply((weights + random.gumbel(size=weights.shape)).argmax(axis=1), logs, counts)
+        if self.uneven:
+            self.mirrors.choose(
+                lambda subgroup: self.dirichlet_log_odds(subgroup, logs), random, logs, counts
+            )
 
     def favour(self, logs: np.ndarray, pseudo_counts: np.ndarray) -> None:
         """Take each point, in place, to the mirror at which value ** pseudo-count is greatest."""
         if self.uneven:
             self.mirrors.toward(pseudo_counts, np.maximum(logs, np.log(np.finfo(float).tiny)), logs)
-
-    def log_prior(self, values: np.ndarray) -> np.ndarray:
-        """At plain values of any kind, up to what no swap changes."""
-        return np.where(satisfied(self.space, values).all(axis=0), self._symmetry.log_prior(values), -np.inf)
 
     def align(self, values: np.ndarray) -> Pivot:
         """Give plain draws of any kind one labelling, in place. Components that may change places share a scale."""
@@ -159,7 +167,7 @@ class Labels:
         alone = [(variable,) for group in tied if len(group) <= MOST_ALONE for variable in group]
         # The steps of a series have one labelling. Swapping the last alone would say nothing of those after it.
         groups = [*tied, *_merged([*tied, *adjacent.values()]), *alone]
-        whole = (tuple(sorted(union(*map(space.twins, group)))) for group in groups)
+        whole = (tuple(sorted(union(*map(space.held_copies, group)))) for group in groups)
         return [group for group in dict.fromkeys(whole) if len(set(space.graph.shape(group))) == 1]
 
 

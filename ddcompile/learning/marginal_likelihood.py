@@ -14,10 +14,12 @@ from ddcompile.inference.compiled import Compiled, parameters_only
 from ddcompile.inference.normaliser import log_partition
 from ddcompile.learning import methods
 from ddcompile.learning.bridge import FEWEST_DRAWS, MarginalLikelihood, log_mass
+from ddcompile.learning.esteps import estep_of_cases
 from ddcompile.learning.fundamental_domain import FundamentalDomain
 from ddcompile.learning.labels import Labels
 from ddcompile.learning.posterior_density import density_of
 from ddcompile.learning.result import Effort, Learnt, Result
+from ddcompile.model.cases import Cases
 from ddcompile.model.network import Network
 from ddcompile.model.parameters import Parameters
 from ddcompile.model.priors import allowed_draws, hyperparameters_first, prior_arguments
@@ -39,8 +41,7 @@ def marginal_likelihood(learnt: Learnt) -> MarginalLikelihood:
     cases = learnt.kept_cases("a marginal likelihood")
     if not len(cases.counts):
         return MarginalLikelihood(0.0)
-    estep = methods.gather(space, cases, None, False, learnt.device)
-    assert isinstance(estep, EStep)
+    estep = estep_of_cases(space, cases, learnt.device)
     random = np.random.default_rng([learnt.seed, 2])
     # Whatever is not a number at an absurd point counts as a density of zero.
     with np.errstate(all="ignore"):
@@ -75,7 +76,7 @@ def _log_mass(result: Result, estep: EStep, random: np.random.Generator) -> Marg
 
 def _log_prior_mass(space: ParameterSpace, random: np.random.Generator) -> MarginalLikelihood:
     """What the constraints leave of the prior, times the sum of its weights on any grids."""
-    network = _cut_priors(space.declared)
+    network = _cut_priors(space)
     if not network.parameters:
         return MarginalLikelihood(0.0)
     prior = ParameterSpace(network, space.memory)
@@ -84,8 +85,7 @@ def _log_prior_mass(space: ParameterSpace, random: np.random.Generator) -> Margi
         drawn = next(iter(allowed_draws(network, count).values()))
         if (hits := len(drawn)) >= FEWEST_HITS:
             return MarginalLikelihood(math.log(hits / count), math.sqrt(1 / hits - 1 / (count + 1)))
-    estep = methods.gather(prior, None, None, False, "cpu")
-    assert isinstance(estep, EStep)
+    estep = estep_of_cases(prior, Cases.empty())
     sampled = methods.solve(estep, "nuts" if prior.general else "gibbs", random, Effort(), None)
     found = _log_mass(sampled, estep, random)
     return found._replace(
@@ -93,11 +93,10 @@ def _log_prior_mass(space: ParameterSpace, random: np.random.Generator) -> Margi
     )
 
 
-def _cut_priors(network: Network) -> Network:
+def _cut_priors(space: ParameterSpace) -> Network:
     """The parameters that have a constraint or a grid, and those that their priors use."""
-    kept = set(
-        parameters_of(network, [constraint.expression for constraint in network.parameter_constraints])
-    )
+    network = space.declared
+    kept = set(space.constrained)
     for parameter in reversed(hyperparameters_first(network.parameters)):
         if parameter.resolution or parameter.name in kept:
             kept.update([parameter.name, *parameters_of(network, prior_arguments(parameter))])

@@ -1,70 +1,39 @@
-"""From a network and a data set to a result, by the method that was asked for or the one that suits."""
+"""From a data set's E-step to a result, by the method that was asked for or the one that suits."""
 
 from __future__ import annotations
 
 import contextlib
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from ddcompile.data.cluster import DaskEStep
 from ddcompile.data.estep import EStep
-from ddcompile.data.selection import SelectedEStep
+from ddcompile.data.filtered import StateSpaceEStep
 from ddcompile.data.space import ParameterSpace
-from ddcompile.data.statespace import StateSpaceEStep, hides_state
 from ddcompile.errors import ModelError, TooLargeError
-from ddcompile.learning.baum_welch import baum_welch, suits
+from ddcompile.learning.baum_welch import baum_welch, suits_baum_welch
 from ddcompile.learning.bp import bp
 from ddcompile.learning.dirichlet_starts import edges
-from ddcompile.learning.em import HEATS, em
+from ddcompile.learning.em import HALVING_STEPS, em
 from ddcompile.learning.exact import ExactPosterior, conjugate
 from ddcompile.learning.gibbs import gibbs
 from ddcompile.learning.griddy_gibbs import GriddyGibbs
 from ddcompile.learning.labels import Labels
 from ddcompile.learning.multistart import mostly_hidden
-from ddcompile.learning.normal_rows import plain_normals
 from ddcompile.learning.nuts import nuts
 from ddcompile.learning.ordering import Order, put_in_order
 from ddcompile.learning.path_gibbs import path_gibbs, samples_paths
-from ddcompile.learning.posterior_mode import mode
+from ddcompile.learning.posterior_mode import posterior_mode
 from ddcompile.learning.relabelling import relabelled_draws, relabelled_terms
 from ddcompile.learning.result import Effort, Result
 from ddcompile.learning.slices import SliceEStep
-from ddcompile.model.cases import Cases, require_whole
+from ddcompile.model.cases import require_whole
 from ddcompile.parameters.budget import MOST_WORK, WORK_BEFORE_NUTS, WORK_BEFORE_SAMPLING, Budget
 from ddcompile.parameters.cases import DataLikelihood
-from ddcompile.sequences.readings import Readings
-from ddcompile.sequences.template import Template
-from ddcompile.tables import read_cases
 
 METHODS = ("auto", "exact", "gibbs", "nuts", "bp", "em")
-RACE = 5 * HEATS  # steps of EM, by which one start is left and has had a heat alone
-
-
-def gather(
-    space: ParameterSpace, table: Any, counts: str | None, spread: bool, device: str, method: str = ""
-) -> EStep | DaskEStep:
-    """The E-step for a table. For a `method` that brings its own normal densities, those are only sketched."""
-    if spread and not (space.declared.measured or space.declared.loop):  # Those need all the rows.
-        data = DaskEStep(space, table, counts, device)
-        return data if space.selection is None else SelectedEStep(space, data.gathered().cases, device)
-    if device != "cpu":  # Some tables never reach the engine, yet a missing GPU must not go unnoticed.
-        from ddcompile.engine import gpu
-
-        gpu.require_cuda()
-    if table is None:
-        return EStep(space, Cases.empty(), device)
-    cases = read_cases(table, space.declared, counts, spread)
-    if hides_state(space.declared, cases):
-        Readings(Template(space.declared), cases)  # It refuses a value whose inputs are missing.
-        return StateSpaceEStep(space, cases, device)
-    if cases.steps:
-        by_slice = suits(space, cases) if method == "em" else samples_paths(space, cases, method)
-        sketched = plain_normals(space.declared) if by_slice else ()
-        return SliceEStep(space, cases, device, sketched)
-    return (EStep if space.selection is None or not len(cases.counts) else SelectedEStep)(
-        space, cases, device
-    )
+RACE = 5 * HALVING_STEPS  # steps of EM, by which halving has left one start, and that has run alone
 
 
 def solve(
@@ -80,7 +49,7 @@ def _by_method(
     data: EStep | DaskEStep, method: str, labels: Labels, random: np.random.Generator, effort: Effort
 ) -> Result:
     if isinstance(data, StateSpaceEStep):
-        method = _filtered(method)
+        method = _method_for_filter(method)
     if method == "em" and isinstance(data, SliceEStep):
         return _long_em(data, labels, random, effort.iterations)
     if isinstance(data, SliceEStep) and samples_paths(data.space, data.cases, method):
@@ -96,7 +65,7 @@ def _by_method(
     data = data.gathered() if isinstance(data, DaskEStep) else data
     general = data.space.general
     if method == "em":
-        return mode(data, labels, random, effort.iterations)
+        return posterior_mode(data, labels, random, effort.iterations)
     if method == "exact":
         return _exact(data, labels, Budget(data.space.memory, MOST_WORK), random, effort)
     # NUTS has made the draws that are asked for before a grid is laid, but it takes no resolution.
@@ -123,7 +92,7 @@ def _by_method(
     return gibbs(data, labels, random, effort)
 
 
-def _filtered(method: str) -> str:
+def _method_for_filter(method: str) -> str:
     if method not in ("auto", "nuts", "em"):
         raise ModelError(
             f"method={method!r} cannot learn through a Kalman filter, which this table's hidden real variables need; "
@@ -134,14 +103,15 @@ def _filtered(method: str) -> str:
 
 def _long_em(data: SliceEStep, labels: Labels, random: np.random.Generator, iterations: int | None) -> Result:
     """On a large table the rival starts race on a sample, and the winner alone goes on to all the rows."""
-    if not data.space.general or suits(data.space, data.cases):
-        climb, start = baum_welch if data.space.general else em, None
+    if not data.space.general or suits_baum_welch(data.space, data.cases):
+        climb = baum_welch if data.space.general else em
+        start = None
         if data.statistics.latent(data.space) and (sample := data.sample(random)):
             winner = climb(sample, labels, random, min(iterations or RACE, RACE))
             start = winner.means() if winner else None
         if result := climb(data, labels, random, iterations, start):
             return result
-    return mode(data.whole(), labels, random, iterations)
+    return posterior_mode(data.whole(), labels, random, iterations)
 
 
 def _suits_gibbs(estep: EStep) -> bool:
@@ -176,14 +146,14 @@ def _refuse_general(space: ParameterSpace, method: str) -> NoReturn:
 
 
 def _exact(
-    reduced: EStep, labels: Labels, budget: Budget, random: np.random.Generator, effort: Effort
+    estep: EStep, labels: Labels, budget: Budget, random: np.random.Generator, effort: Effort
 ) -> Result:
-    data = DataLikelihood.read(reduced, budget)
-    if labels.swaps and (result := relabelled_terms(reduced, data, labels)):
+    data = DataLikelihood.read(estep, budget)
+    if labels.swaps and (result := relabelled_terms(estep, data, labels)):
         return result
-    whole = ExactPosterior(reduced.space, data, budget.work)
+    whole = ExactPosterior(estep.space, data, budget.work)
     if not labels.swaps:
         return whole
-    if not reduced.space.general:
-        require_whole(reduced.incomplete.counts, reduced.incomplete.rows, reduced.incomplete.file)
-    return relabelled_draws(whole, reduced, labels, effort.draws or 0, random)
+    if not estep.space.general:
+        require_whole(estep.incomplete.counts, estep.incomplete.rows, estep.incomplete.file)
+    return relabelled_draws(whole, estep, labels, effort.draws or 0, random)

@@ -17,7 +17,7 @@ MANY = 30  # dimensions
 
 
 class Metric(NamedTuple):
-    """As `trajectories.Chain` has it."""
+    """A diagonal of `scales` with a correction of low rank: see `trajectories.Chain`."""
 
     scales: np.ndarray
     directions: np.ndarray
@@ -29,7 +29,7 @@ def diagonal(scales: np.ndarray) -> Metric:
 
 
 def fitted(points: np.ndarray, gradients: np.ndarray, fallback: np.ndarray) -> Metric:
-    """For arrays with axes (chain, draw, coordinate). A coordinate that never moved keeps its `fallback` scale."""
+    """Fit one to arrays with axes (chain, draw, coordinate). A coordinate that never moved keeps its `fallback`."""
     dimension = points.shape[2]
     both = np.stack([points, gradients])
     both = (both - both.mean(axis=2, keepdims=True)).reshape(2, points.shape[0] * points.shape[1], dimension)

@@ -13,14 +13,12 @@ import numpy as np
 
 from ddcompile.data.space import ParameterSpace
 from ddcompile.learning.permutations import PermutationGroup
-from ddcompile.learning.student_mixture import (
-    StudentMixture,
-)
+from ddcompile.learning.student_mixture import StudentMixture
 
 
 def log_ratio_pairs(space: ParameterSpace, varying: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of the continuous components that vary, all but each parameter's last, and that last one."""
-    lasts = np.append(space.starts[1:], space.size)[space.owners] - 1
+    """The numerators and denominators of the log ratios: continuous components that vary, and their last ones."""
+    lasts = space.lasts[space.owners]
     free = np.flatnonzero(varying & (space.resolutions == 0) & (lasts != np.arange(space.size)))
     return free, lasts[free]
 

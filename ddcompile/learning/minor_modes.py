@@ -15,11 +15,10 @@ from ddcompile.learning.gibbs_chains import GibbsChains
 from ddcompile.learning.metropolis import log_ratio_pairs
 from ddcompile.learning.multistart import APART
 from ddcompile.learning.rao_blackwell import NEGLIGIBLE, RaoBlackwellised
-from ddcompile.learning.student_mixture import MOST_CORRELATED
+from ddcompile.learning.student_mixture import MOST_CORRELATED, PROPOSALS
 
 MINOR = 0.02  # the share of the chains' draws below which a mode is minor: less than an interval's tail
 SAMPLE = 1000  # draws that mark out the bulk: twenty beyond each end
-PROPOSALS = 4096  # which weigh a mode to a few per cent in a few dimensions
 ROUNDS = 2  # the first finds a minor mode's shape, and the second its weight
 BLOCK = 256  # proposals in one E-step, each with its copy of the circuit's nodes
 FEWEST_EFFECTIVE = 50  # proposals in the heavy modes, without which there is nothing to weigh against
@@ -86,7 +85,7 @@ def _weighed(
     logs = folded.copy()
     if labels.uneven and labels.mirrors.listed:
         labels.switch(logs, logs.copy(), chains.random)
-        ratios = ratios + logsumexp(labels.log_priors(labels.mirrors.subgroups[0], logs), axis=1)
+        ratios = ratios + logsumexp(labels.dirichlet_log_odds(labels.mirrors.subgroups[0], logs), axis=1)
     blocks = [chains.estep.counts(block, chains.random) for block in np.split(logs, PROPOSALS // BLOCK)]
     likelihoods, counts = map(np.concatenate, zip(*blocks, strict=True))
     allowed = satisfied(space, np.exp(logs)).all(axis=0)

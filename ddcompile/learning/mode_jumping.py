@@ -9,10 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from ddcompile.learning.labels import Labels, Pivot
-from ddcompile.learning.minor_modes import PROPOSALS
-from ddcompile.learning.permutations import Subgroup
 from ddcompile.learning.reversible_jump import ReversibleJump
-from ddcompile.learning.student_mixture import StudentMixture
+from ddcompile.learning.student_mixture import PROPOSALS, StudentMixture
 from ddcompile.learning.target import Target
 
 REMOTE = -30.0  # the log odds of a mirror that would show in no answer
@@ -42,21 +40,12 @@ class ModeJumping:
     def active(self) -> bool:
         return self.switching or self.linked or bool(self.reversible_jumps)
 
-    def _gains(self, subgroup: Subgroup, values: np.ndarray) -> np.ndarray:
-        """The log prior of each draw's mirrors, less that of the draw. Axes: draw, element."""
-        mirrors = np.repeat(values[:, None], len(subgroup.origins), axis=1)
-        mirrors[:, :, subgroup.places] = values[:, subgroup.origins]
-        logs = self.labels.log_prior(mirrors.reshape(-1, values.shape[1])).reshape(len(values), -1)
-        gains = np.nan_to_num(logs - logs[:, :1], nan=-np.inf, posinf=-np.inf)
-        gains[:, 0] = 0
-        return gains
-
     def watch(self, points: np.ndarray) -> bool:
         """Begin to switch if another mirror of these draws has any weight. Gives whether that is new."""
         if self.switching or not self.labels.uneven:
             return False
         values = self.target.values(points[:: -(-len(points) // WATCHED)], self.random)
-        gains = [self._gains(subgroup, values)[:, 1:] for subgroup in self.labels.mirrors.subgroups]
+        gains = [self.labels.log_odds(subgroup, values)[:, 1:] for subgroup in self.labels.mirrors.subgroups]
         # An interchange gains nothing.
         self.switching = any(((each > REMOTE) & (np.abs(each) > 1e-9)).any() for each in gains)
         return self.switching
@@ -70,19 +59,16 @@ class ModeJumping:
             points[np.flatnonzero(changed)[sound]] = moved[sound]
         return points
 
-    def _switched(self, points: np.ndarray, noise: float) -> np.ndarray:
+    def _switched(self, points: np.ndarray, random: np.random.Generator | None) -> np.ndarray:
+        """Each point at one of its mirrors: drawn by their priors, or without a generator the heaviest."""
+        labels = self.labels
         values = self.target.values(points, self.random)
-        changed = np.zeros(len(points), bool)
-        for subgroup in self.labels.mirrors.subgroups:
-            gains = self._gains(subgroup, values)
-            elements = (gains + noise * self.random.gumbel(size=gains.shape)).argmax(axis=1)
-            subgroup.apply(elements, values)
-            changed |= elements > 0
+        changed = labels.mirrors.choose(lambda subgroup: labels.log_odds(subgroup, values), random, values)
         return self._moved(points, values, changed)
 
     def favoured(self, points: np.ndarray) -> np.ndarray:
         """Each point at its heaviest mirror."""
-        return self._switched(points, 0) if self.labels.uneven else points
+        return self._switched(points, None) if self.labels.uneven else points
 
     def aligned(self, runs: np.ndarray) -> np.ndarray:
         """Runs with axes (chain, draw, coordinate), all under one labelling of whatever is interchangeable."""
@@ -95,23 +81,23 @@ class ModeJumping:
         return self._moved(points, values, (values != before).any(axis=1)).reshape(runs.shape)
 
     def link(self, runs: np.ndarray) -> None:
-        runs = self._blurred(self.aligned(runs))
+        runs = self._dequantised(self.aligned(runs))
         if np.isfinite(np.square(runs).sum()):
             self._mixture = StudentMixture(list(runs))
 
-    def _blurred(self, points: np.ndarray) -> np.ndarray:
-        """With each discrete coordinate spread evenly over the numbers that round to it."""
-        blurred = points.copy()
-        states = blurred[..., self.target.coordinates.continuous :]
+    def _dequantised(self, points: np.ndarray) -> np.ndarray:
+        """Dequantise: spread each discrete coordinate evenly over the numbers that round to it."""
+        spread = points.copy()
+        states = spread[..., self.target.coordinates.continuous :]
         states += self.random.uniform(-0.5, 0.5, states.shape)
-        return blurred
+        return spread
 
     def _folding(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values in the labelling that the mixture describes, and for which points that is another."""
         values = self.target.values(points)
-        return values, np.zeros(len(points), bool) if self._pivot is None else self.labels.fold(
-            values, self._pivot
-        )
+        if self._pivot is None:
+            return values, np.zeros(len(points), bool)
+        return values, self.labels.fold(values, self._pivot)
 
     def _admit(self, proposed: np.ndarray) -> np.ndarray:
         """Round discrete coordinates in place. Gives which points are states, and have the mixture's labelling.
@@ -149,13 +135,13 @@ class ModeJumping:
 
     def jump(self, points: np.ndarray) -> np.ndarray:
         if self.switching:
-            points = self._switched(points, 1)
+            points = self._switched(points, self.random)
         for jumps in self.reversible_jumps:
             points = self._judged(points, *jumps.propose(points, self.random))
         if self._mixture is None:
             return points
         points = self._moved(points, *self._folding(points))
-        proposed, ratios = self._mixture.propose(self._blurred(points), self.random)
+        proposed, ratios = self._mixture.propose(self._dequantised(points), self.random)
         ratios[~self._admit(proposed)] = -np.inf
         return self._judged(points, proposed, ratios)
 

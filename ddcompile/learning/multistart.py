@@ -13,7 +13,7 @@ import numpy as np
 
 from ddcompile.compiler.factors import NONE
 from ddcompile.data.estep import EStep
-from ddcompile.data.statespace import StateSpaceEStep
+from ddcompile.data.filtered import StateSpaceEStep
 from ddcompile.model.expressions import Expression, Operation, components_of
 from ddcompile.model.regressions import Integral
 from ddcompile.model.rows import expressions_of

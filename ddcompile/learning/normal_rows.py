@@ -64,7 +64,7 @@ class NormalRows:
         return found
 
     def tables(self, means: np.ndarray, stds: np.ndarray) -> dict[str, np.ndarray]:
-        """With axes (use, state of the free parents, the child's one state)."""
+        """The log densities, with axes (use, state of the free parents, the child's one state)."""
         return {name: normal_logs(*use, means, stds).T[..., None] for name, use in self.uses.items()}
 
     def moments(self, counts: Mapping[str, np.ndarray], centres: np.ndarray) -> np.ndarray:

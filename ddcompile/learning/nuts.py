@@ -63,7 +63,7 @@ class _Nuts(Sampler):
 
     @property
     def values(self) -> np.ndarray:
-        """With axes (draw, chain, component)."""
+        """The recorded draws, with axes (draw, chain, component)."""
         return self.record.draws[: self.record.length, :, :-1]
 
     def restart(self) -> None:

@@ -88,13 +88,12 @@ def _heights(space: ParameterSpace, means: np.ndarray) -> np.ndarray:
         if isinstance(row.rule, Named) and row.child in row.values:
             given = {name: means[space.position(name)] for name in row.components} | dict(row.values)
             arguments = [evaluate(argument, {}, given) for argument in row.rule.arguments]
-            centres = (
-                arguments[1]
-                if row.rule.distribution == "student_t"
-                else arguments[0]
-                if isinstance(row.rule.distribution, Integral)
-                else moments(row.rule.distribution, arguments)[0]
-            )
+            if row.rule.distribution == "student_t":  # It may have no mean.
+                centres = arguments[1]
+            elif isinstance(row.rule.distribution, Integral):
+                centres = arguments[0]
+            else:
+                centres = moments(row.rule.distribution, arguments)[0]
             heights[row.span] = np.nan_to_num(centres) / (row.values[row.child].std() or 1)
     return heights
 
@@ -139,7 +138,7 @@ def _matches(parent: Variable, child: Variable) -> np.ndarray:
 
 
 def _ranks(variable: Variable) -> np.ndarray:
-    """From -1 to 1: by value for numbers, with presence above absence, and otherwise as declared."""
+    """The states' ranks from -1 to 1: by value for numbers, with presence above absence, and otherwise as declared."""
     ranks = np.linspace(-1, 1, len(variable.states))
     if variable.numbers is not None:
         return ranks[variable.numbers.argsort().argsort()]

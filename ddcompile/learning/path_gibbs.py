@@ -15,10 +15,10 @@ import numpy as np
 
 from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import TooLargeError
-from ddcompile.learning.baum_welch import BaumWelch, Expectations, suits
+from ddcompile.learning.baum_welch import BaumWelch, Expectations, suits_baum_welch
 from ddcompile.learning.convergence import Diagnostics, Sampler, plain_diagnostics
 from ddcompile.learning.draws import ChainDraws
-from ddcompile.learning.em import HEATS, STARTS
+from ddcompile.learning.em import HALVING_STEPS, STARTS
 from ddcompile.learning.heavy_tails import diverging_orders, heavy_priors
 from ddcompile.learning.labels import Labels
 from ddcompile.learning.multistart import FEWEST_CHAINS, MOST_ROUNDS, heaviest_starts
@@ -26,8 +26,6 @@ from ddcompile.learning.result import Effort
 from ddcompile.learning.slices import SliceEStep
 from ddcompile.learning.target import Target
 from ddcompile.model.cases import Cases
-from ddcompile.model.expressions import components_of
-from ddcompile.model.priors import prior_arguments
 from ddcompile.progress import Advance, progress
 
 FEWEST_STEPS = 20_000  # from which it is quicker than NUTS, which reads every step some ten times for a draw
@@ -42,13 +40,11 @@ def samples_paths(space: ParameterSpace, cases: Cases, method: str) -> bool:
     """Whether this sampler is what the method means here. The program draws one path for a case, whatever its count."""
     if cases.steps is None or space.constraints or space.resolutions.any() or (cases.counts != 1).any():
         return False
-    priors = space.declared.parameters.listed.values()
-    hierarchical = components_of(*(each for prior in priors for each in prior_arguments(prior)))
     # NUTS crosses a hierarchy's funnel, which this might never do.
     wanted = method == "gibbs" or (
-        method == "auto" and cases.steps.starts[-1] >= FEWEST_STEPS and not hierarchical
+        method == "auto" and cases.steps.starts[-1] >= FEWEST_STEPS and not space.hyperparameters
     )
-    return bool(wanted and suits(space, cases))
+    return bool(wanted and suits_baum_welch(space, cases))
 
 
 class _PathGibbs(Sampler):
@@ -82,7 +78,7 @@ class _PathGibbs(Sampler):
 
     @property
     def values(self) -> np.ndarray:
-        """With axes (draw, chain, component)."""
+        """The recorded draws, with axes (draw, chain, component)."""
         return self.record.draws[: self.record.length]
 
     def search(self, count: int, advance: Advance) -> bool:
@@ -96,7 +92,7 @@ class _PathGibbs(Sampler):
 
         def climbed() -> list[tuple[float, np.ndarray]]:
             values = climber.starts()
-            for _ in range(2 * HEATS):
+            for _ in range(2 * HALVING_STEPS):
                 values = climber.maximise(values, climber.expect(values)[1])
                 advance(1)
             return list(zip(np.maximum(climber.expect(values)[0], FLOOR), values, strict=True))
@@ -169,7 +165,7 @@ class _PathGibbs(Sampler):
 def path_gibbs(
     estep: SliceEStep, labels: Labels, random: np.random.Generator, effort: Effort
 ) -> ChainDraws | None:
-    """None if EM finds no mode to start from."""
+    """Sample the posterior. Gives None if EM finds no mode to start from."""
     with progress("Sampling", None) as advance, np.errstate(all="ignore"):
         sampler = _PathGibbs(estep, labels, random, effort)
         if not sampler.search(effort.chains or FEWEST_CHAINS, advance):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +58,7 @@ class Subgroup:
 
 
 class PermutationGroup:
-    """What some swaps generate. If it is `listed`, it is its only subgroup here; otherwise each swap is one."""
+    """The group that some swaps generate. If it is `listed`, it is its only subgroup; otherwise each swap is one."""
 
     def __init__(self, swaps: Sequence[Swap], size: int) -> None:
         whole = _generated(swaps, min(MOST_ELEMENTS, max(MOST_ENTRIES // size, 6))) if swaps else None
@@ -79,17 +79,36 @@ class PermutationGroup:
             values[subgroup.places] = values[subgroup.origins].min(axis=0)
         return values
 
+    def choose(
+        self,
+        log_weights: Callable[[Subgroup], np.ndarray],
+        random: np.random.Generator | None,
+        *arrays: np.ndarray,
+    ) -> np.ndarray:
+        """Permute each draw by an element of each subgroup in turn. Gives which draws changed.
+
+        `log_weights` has axes (draw, element). The element is drawn in proportion, which is a Gibbs step, or without a
+        generator is the heaviest.
+        """
+        changed = np.zeros(len(arrays[0]), bool)
+        for subgroup in self.subgroups:
+            logs = log_weights(subgroup)
+            elements = (logs if random is None else logs + random.gumbel(size=logs.shape)).argmax(axis=1)
+            subgroup.apply(elements, *arrays)
+            changed |= elements > 0
+        return changed
+
     def toward(self, target: np.ndarray, values: np.ndarray, *companions: np.ndarray) -> np.ndarray:
         """Permute each draw to raise its dot product with the target. Gives which draws changed."""
+
+        def gains(subgroup: Subgroup) -> np.ndarray:
+            found = subgroup.gains(values, target)
+            found[:, 0] = TIE
+            return found
+
         changed = np.zeros(len(values), bool)
         for _ in range(1 if self.listed else MOST_ROUNDS):
-            changing = np.zeros(len(values), bool)
-            for subgroup in self.subgroups:
-                gains = subgroup.gains(values, target)
-                gains[:, 0] = TIE
-                elements = gains.argmax(axis=1)
-                subgroup.apply(elements, values, *companions)
-                changing |= elements > 0
+            changing = self.choose(gains, None, values, *companions)
             changed |= changing
             if not changing.any():
                 break

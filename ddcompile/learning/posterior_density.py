@@ -97,8 +97,7 @@ class LogRatioDensity:
         self.space = space = estep.space
         self.smooth = space.resolutions == 0
         self.owners, self.lasts = log_ratio_pairs(space, self.smooth)
-        self.ends = np.append(space.starts[1:], space.size) - 1
-        self.stepped = np.setdiff1d(np.flatnonzero(~self.smooth), self.ends)
+        self.stepped = np.setdiff1d(np.flatnonzero(~self.smooth), space.lasts)
         self.sizes = space.resolutions[self.stepped].tolist()
         self.numbers = space.width + estep.work
         self.work = SLOT_WORK * space.width + estep.work
@@ -114,7 +113,7 @@ class LogRatioDensity:
         logs[:, self.owners] = points[:, : len(self.owners)]
         if self.sizes:
             steps[:, self.stepped] = points[:, len(self.owners) :] + 1
-            steps[:, self.ends] = (space.resolutions - space.totals(steps))[:, self.ends]
+            steps[:, space.lasts] = (space.resolutions - space.totals(steps))[:, space.lasts]
             logs = np.where(self.smooth, logs, np.log(np.where(steps >= 1, steps, np.nan)))
         return space.normalised(logs)
 

@@ -33,7 +33,9 @@ class _Climb(NamedTuple):
         return bool((self.gains < GAIN).all())
 
 
-def mode(estep: EStep, labels: Labels, random: np.random.Generator, iterations: int | None) -> PointEstimate:
+def posterior_mode(
+    estep: EStep, labels: Labels, random: np.random.Generator, iterations: int | None
+) -> PointEstimate:
     """A true maximum is preferred to a point where the density grows without bound."""
     space = estep.space
     refuse_constraints(space)
@@ -51,16 +53,7 @@ def mode(estep: EStep, labels: Labels, random: np.random.Generator, iterations: 
     values = target.values(best.point[None])
 
     result = PointEstimate(space, values[0], _means(estep, values))
-    steps = len(best.objectives) - 1
-    result.converged = best.converged
-    result.diagnostics = {
-        "iterations": steps,
-        "objective": best.objectives[-1],
-        "objectives": tuple(best.objectives),
-    }
-    result.notes.append(
-        f"{steps:,} step{'s' * (steps != 1)} reached a log density of {best.objectives[-1]:,.4f}."
-    )
+    result.report(best.objectives, best.converged, "a log density")
     if not best.converged:
         name = space.names[space.owners[target.coordinates.owners[best.gains.argmax()]]]
         result.notes.append(
@@ -131,7 +124,7 @@ def _curvatures(target: Target, point: np.ndarray, gradient: np.ndarray, scales:
 
 
 def _best_states(target: Target, point: np.ndarray) -> np.ndarray:
-    """With each discrete parameter in turn at its best state, given all else."""
+    """Put each discrete parameter in turn in its best state, given all else: iterated conditional modes."""
     point = point.copy()
     for at in range(target.coordinates.continuous, target.dimension):
         point[at] = target.by_state(point, at).argmax()

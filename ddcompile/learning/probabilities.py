@@ -36,7 +36,7 @@ NUMBERS = 2**22  # in all the draws, unless that leaves fewer than FEWEST
 def posterior_of_probability(
     result: Result, asked: Question, random: np.random.Generator, device: str
 ) -> Estimate:
-    """Of P(event | given, parameters) for a new case, whose findings teach the parameters nothing.
+    """The posterior of P(event | given, parameters) for a new case, whose findings teach the parameters nothing.
 
     An event that compares parameters is true or false once they are fixed, so its probability is one number instead.
     """
@@ -86,7 +86,7 @@ def _compares_parameters(network: Network, names: Iterable[str]) -> bool:
 
 
 def _from_circuit(result: Result, network: Network, test: Expression) -> float | None:
-    """None where the fit has no circuit, or no affordable one. Draws then answer, and say that they are approximate."""
+    """The test's exact probability, or None where the fit has no circuit that it can afford."""
     relevant = pruned(network, network.relevant(variables_of(test)))
     used = (
         name for statement in relevant.conditionals.values() for name in parameters_used(network, statement)

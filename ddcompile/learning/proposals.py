@@ -23,7 +23,7 @@ class Proposal(Protocol):
 
 
 def log_normal(scores: np.ndarray) -> np.ndarray:
-    """Of independent standard normals along the last axis."""
+    """The log density of independent standard normals along the last axis."""
     return -(np.square(scores) / 2 + LOG_ROOT_TAU).sum(axis=-1)
 
 

@@ -78,7 +78,7 @@ class RaoBlackwellised(Result):
         from scipy.special import softmax
 
         (mirrors,) = labels.mirrors.subgroups
-        chances = softmax(labels.log_priors(mirrors, self.logs), axis=1)
+        chances = softmax(labels.dirichlet_log_odds(mirrors, self.logs), axis=1)
         probabilities = chances.mean(axis=0)
         elements = (chances.cumsum(axis=1)[:, :-1] < random.random((self.stored, 1))).sum(axis=1)
         draws = np.arange(self.stored)

@@ -55,13 +55,13 @@ def relabelled_terms(estep: EStep, data: DataLikelihood, labels: Labels) -> Resu
         or sum(len(g.polynomial) for g in groups) * space.size > most
     ):
         return None
-    block = GroupProduct(groups)
-    if block.size * space.size > most or block.work > MOST_PRODUCTS or block.widest > most:
+    product = GroupProduct(groups)
+    if product.size * space.size > most or product.work > MOST_PRODUCTS or product.widest > most:
         return None
 
-    drawn, logs = block.terms()
+    drawn, logs = product.terms()
     counts = np.zeros((len(logs), space.size))
-    counts[:, [space.spans[name].start + position for name, position in block.reach]] = drawn  # type: ignore[index]
+    counts[:, [space.spans[name].start + position for name, position in product.reach]] = drawn  # type: ignore[index]
     for name, known in likelihood.counts.items():
         counts[:, space.spans[name]] += known
     logs = logs + sum(log_moment(space.pseudo_counts[s].tolist(), counts[:, s]) for s in space.spans.values())
@@ -100,7 +100,7 @@ def relabelled_draws(
 
 
 def _diverging_orders(whole: Result) -> np.ndarray:
-    """As `ChainDraws` has them, from the moments that an exact posterior lacks."""
+    """The `ChainDraws.orders`, from the moments that an exact posterior lacks."""
     orders = np.full((2, whole.space.size), np.inf)
     for (position, _), estimate in zip(whole.labelled(), whole.estimates(), strict=True):
         if whole.space.simplex[position] or isinstance(estimate, OnStates):

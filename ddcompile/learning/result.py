@@ -90,7 +90,7 @@ class Result(abc.ABC):
         return self.draws(count, random).reshape(CHAINS, CHAIN_LENGTH, -1)
 
     def log_chains(self, random: np.random.Generator) -> np.ndarray:
-        """Their logarithms, where all components are probabilities. A sampler's values may be below any float."""
+        """ln of the `chains`, where all components are probabilities. A sampler's values may be below any float."""
         return np.log(self.chains(random).clip(np.finfo(float).tiny))
 
     def relabel(self, origins: np.ndarray) -> None:

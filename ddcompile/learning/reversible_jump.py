@@ -29,7 +29,7 @@ MAPS_WORK = 3e9  # for all the states of one parameter
 
 
 class ReversibleJump(NamedTuple):
-    """For the discrete coordinate `at`. Arrays have a first axis for its states, and are NaN where none was tried.
+    """Jumps of the discrete coordinate `at`. Arrays have a first axis for its states, with NaN for those not tried.
 
     `shares` are the states' rough probabilities. One that was too much work to try has its neighbour's.
     """
@@ -62,7 +62,7 @@ class ReversibleJump(NamedTuple):
 
 
 def reversible_jumps(target: Target, points: np.ndarray) -> Iterator[ReversibleJump]:
-    """For each discrete parameter that has a probable state to which no Gibbs step takes these draws."""
+    """Jumps for each discrete parameter that has a probable state to which no Gibbs step takes these draws."""
     coordinates = target.coordinates
     for at, parameter in enumerate(coordinates.discrete, coordinates.continuous):
         size = len(parameter.values)
@@ -83,7 +83,7 @@ def _in_state(points: np.ndarray, at: int, state: int | np.ndarray) -> np.ndarra
 
 
 def _acceptance(target: Target, points: np.ndarray, at: int, state: int) -> float:
-    """Of a step to this state that moves nothing else."""
+    """The mean acceptance of a step to this state that moves nothing else."""
     gains = target.log_density(_in_state(points, at, state)) - target.log_density(points)
     return float(np.exp(gains.clip(max=0)).mean())
 

@@ -127,7 +127,7 @@ def _arrays(result: Result) -> tuple[str, dict[str, Any]] | None:
     match result:
         case FactorisedPosterior():
             arrays = {"pseudo_counts": result.pseudo_counts, "extras": result.extras}
-            for name, (steps, weights) in result.points.items():
+            for name, (steps, weights) in result.grids.items():
                 arrays |= {f"steps of {name}": steps, f"weights of {name}": weights}
             return "conjugate" if result.exact else "beliefs", arrays
         case PointEstimate():
@@ -148,7 +148,7 @@ def _arrays(result: Result) -> tuple[str, dict[str, Any]] | None:
 
 
 def _compact(counts: np.ndarray) -> np.ndarray:
-    """As the narrowest integers, if all are whole."""
+    """The counts as the narrowest integers, if all are whole."""
     whole = counts.astype(np.min_scalar_type(-int(counts.max(initial=0)) - 1))
     return whole if np.array_equal(whole, counts) else counts
 
@@ -162,7 +162,7 @@ def _restored(saved: SavedResult, space: ParameterSpace) -> Result:
 
     result: Result
     if saved.kind in ("conjugate", "beliefs"):
-        points = {}
+        grids = {}
         for name, span in space.spans.items() if len(arrays) > 2 else ():
             if (steps := arrays.get(f"steps of {name}")) is not None:
                 require(
@@ -171,9 +171,9 @@ def _restored(saved: SavedResult, space: ParameterSpace) -> Result:
                     and steps.min() > 0
                 )
                 require((steps.sum(axis=1) == space.network.parameters[name].resolution).all())
-                points[name] = GridBelief(steps, floats(f"weights of {name}", len(steps)))
+                grids[name] = GridBelief(steps, floats(f"weights of {name}", len(steps)))
         kind = ConjugatePosterior if saved.kind == "conjugate" else FactorisedPosterior
-        result = kind(space, floats("pseudo_counts", space.size), floats("extras", space.size), points)
+        result = kind(space, floats("pseudo_counts", space.size), floats("extras", space.size), grids)
     elif saved.kind == "point":
         result = PointEstimate(space, floats("mode", space.size), floats("means", space.size))
     elif saved.kind == "draws":

@@ -17,8 +17,7 @@ import numpy as np
 from ddcompile.data.flows import CircuitFlows
 from ddcompile.data.integrals import integrates_steps
 from ddcompile.data.long import LongEStep
-from ddcompile.data.space import ParameterSpace, weighted_sum
-from ddcompile.data.statistics import impossible
+from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import DataError
 from ddcompile.families.named import TINY
 from ddcompile.model.cases import Cases
@@ -59,10 +58,8 @@ class SliceFlows:
         self.skipped: dict[str, str] = {}  # each one's name in the chain, and in the space
         for phase, families in enumerate(chain.template.families):
             for family in families:
-                table, name = (
-                    family.statement,
-                    chain.template.name(family.child, min(phase, len(estep.windows) - 1)),
-                )
+                table = family.statement
+                name = chain.template.name(family.child, min(phase, len(estep.windows) - 1))
                 if not isinstance(table, Table):
                     continue
                 factor = space.lowered.tables[name]
@@ -99,7 +96,7 @@ class SliceFlows:
         return _Lookup(np.append(sources, -1), np.append(constants, -math.log(size)), entries.shape, entries)
 
     def tables(self, slots: np.ndarray) -> dict[str, np.ndarray]:
-        """For one line of slots."""
+        """The chain's CPTs, at one line of slots."""
         found = {}
         for name, (sources, constants, shape, entries) in self._lookups.items():
             logs = np.where(sources < 0, constants, slots[sources])
@@ -109,8 +106,8 @@ class SliceFlows:
                 found[name] = logs.take(entries).transpose(2, 0, 1)
         return found
 
-    def tally(self, counts: Mapping[str, np.ndarray]) -> np.ndarray:
-        """By slot, from the counts of some tables' entries."""
+    def slot_counts(self, counts: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The counts of some CPTs' entries, added up by slot."""
         width = self.estep.space.width
         found = np.zeros(width + 1)
         for name in self._lookups.keys() & counts.keys():
@@ -129,7 +126,7 @@ class SliceFlows:
     def complete(
         self, slots: np.ndarray, random: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Of the open families alone, as the circuit gives them."""
+        """Each chain's log likelihood and counts. As in the circuit, they are those of the open families alone."""
         estep = self.estep
         if random is not None and (estep.cases.counts != 1).any():  # The program draws one path for a case.
             return self._flows.complete(slots, random)
@@ -139,9 +136,9 @@ class SliceFlows:
                 logs, found = self.chain.expected_counts(self.tables(values))
             else:
                 logs, found = self.chain.sampled_counts(self.tables(values), int(random.integers(2**62)))
-            likelihoods[line], counts[line] = logs @ estep.cases.counts, self.tally(found)
+            likelihoods[line], counts[line] = logs @ estep.cases.counts, self.slot_counts(found)
         known = estep.statistics
-        complete = weighted_sum(known.counts, slots) + known.log_constant
+        complete = known.log_likelihood(slots)
         return likelihoods - np.where(complete > -np.inf, complete, 0), np.maximum(counts - known.counts, 0)
 
     @cached_property
@@ -163,7 +160,7 @@ class SliceEStep(LongEStep):
         super().__init__(space, cases, device)
 
     def whole(self) -> SliceEStep:
-        """With nothing sketched."""
+        """The same E-step with no variable sketched."""
         return SliceEStep(self.space, self.cases, self.device) if self.sketched else self
 
     def _bound(self, space: ParameterSpace) -> ParameterSpace:
@@ -200,9 +197,8 @@ class SliceEStep(LongEStep):
         return CALL_WORK + STEP_WORK * len(self.ground.data.ages) + TERM_WORK * self._terms[1]
 
     def _completer(self) -> CircuitFlows | SliceFlows:  # type: ignore[override]
-        if integrates_steps(
-            self.space.declared, self.cases
-        ):  # Only the circuit has slots for their densities.
+        # Only the circuit has slots for the densities of hidden groups.
+        if integrates_steps(self.space.declared, self.cases):
             return super()._completer()
         graph = self.space.graph
         linked = any(
@@ -220,7 +216,7 @@ class SliceEStep(LongEStep):
 
     def _impossible(self, row: int) -> DataError:
         if self.sketched or "circuit" not in vars(self) or not self.circuit:  # The program found it.
-            return impossible(row, self.cases.file, ", after the earlier rows of its case")
+            return self._impossible_step(row)
         return super()._impossible(row)
 
     def sample(self, random: np.random.Generator) -> SliceEStep | None:

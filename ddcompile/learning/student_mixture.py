@@ -11,6 +11,7 @@ from ddcompile.learning.multistart import LEAST_VARIANCE, farthest_first
 
 MOST_CORRELATED = 60  # dimensions in which covariances can be estimated and a fresh draw is ever accepted
 FREEDOM = 8  # the Student's degrees of freedom, which keep its tails above a log ratio's
+PROPOSALS = 4096  # in importance sampling, which weigh a mode to a few per cent in a few dimensions
 MOST_CLUSTERS = 8  # in the mixture; each costs a matrix product per proposal
 FEWEST_DRAWS = 8  # that a cluster must account for
 FITTING_STEPS = 6  # of EM; a rough fit serves, since every proposal is judged exactly
@@ -69,9 +70,8 @@ class StudentMixture:
         """The points as each cluster standardises them, and their log joint densities (cluster, point)."""
         standard = self._times(points - self.centres[:, None], self.inverses)
         squares = np.einsum("knd,knd->kn", standard, standard)
-        return standard, self.log_heights[:, None] - np.log1p(squares / FREEDOM) * (
-            FREEDOM + points.shape[1]
-        ) / 2
+        falls = np.log1p(squares / FREEDOM) * (FREEDOM + points.shape[1]) / 2
+        return standard, self.log_heights[:, None] - falls
 
     def _standard_draws(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         clusters = self.weights.cumsum()[:-1].searchsorted(random.random(count))

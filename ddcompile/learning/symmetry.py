@@ -60,7 +60,7 @@ class SymmetryTest:
         return prior_tape(self.space)
 
     def log_prior(self, values: np.ndarray) -> np.ndarray:
-        """Up to what no swap changes, and without the constraints."""
+        """The log prior without the constraints, less terms that no swap changes."""
         return evaluate(self._prior, np.where(values == 0, 1e-300, values))[0]
 
     def swap(self, group: tuple[int, ...], states: tuple[int, int]) -> Swap | None:

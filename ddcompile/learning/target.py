@@ -32,7 +32,6 @@ from ddcompile.model.expressions import (
     plus,
 )
 from ddcompile.model.priors import log_gammas, log_prior, prior_arguments
-from ddcompile.model.rows import parameters_of
 from ddcompile.model.statements import Named, Parameter
 from ddcompile.model.templates import TemplateGroup, Templates
 from ddcompile.parameters.conjugacy import conjugate_prior
@@ -95,7 +94,7 @@ class Target:
                     self.space.spans[name].start,
                 )
             elif components_of(*arguments):
-                for term in state_terms(parameter):
+                for term in _state_terms(parameter):
                     terms.add(None, [term], None)
             else:
                 known = {entry: float(evaluate(entry, {}, {})) for entry in set(arguments)}
@@ -174,8 +173,8 @@ class Target:
         return values
 
 
-def state_terms(parameter: Parameter) -> list[Expression]:
-    """Their sum is ln of a discrete parameter's prior."""
+def _state_terms(parameter: Parameter) -> list[Expression]:
+    """A term for each state of a discrete parameter, whose sum is ln of its prior."""
     pairs = zip(parameter.values.tolist(), prior_arguments(parameter), strict=True)
     return [
         operation("weigh", operation("==", Component(parameter.name), value), log_of(entry))
@@ -184,13 +183,13 @@ def state_terms(parameter: Parameter) -> list[Expression]:
 
 
 def prior_tape(space: ParameterSpace) -> tape.Tape:
-    """For the priors' log density at plain values, without the constraints or any fixed discrete prior."""
+    """A tape for the priors' log density at plain values, without the constraints or any fixed discrete prior."""
     terms: Templates[None] = Templates(space.position)
     for name, parameter in space.network.parameters.items():
         if parameter.domain is None:
             terms.add(None, [log_prior(parameter)], None)
         elif components_of(*prior_arguments(parameter)):
-            for term in state_terms(parameter):
+            for term in _state_terms(parameter):
                 terms.add(None, [term], None)
         if isinstance(parameter.prior, Named) and not parameter.simplex:
             terms.add(
@@ -240,11 +239,9 @@ def _conjugate(estep: EStep, candidates: dict[str, Parameter]) -> tuple[dict[str
 
 def _candidates(space: ParameterSpace, kept: Collection[str]) -> dict[str, Parameter]:
     """The Dirichlets and gammas that no prior and no constraint mentions."""
-    parameters = space.network.parameters
-    mentions = [argument for parameter in parameters.values() for argument in prior_arguments(parameter)]
-    taken = set(parameters_of(space.network, [*mentions, *(each.expression for each in space.constraints)]))
+    taken = {*space.hyperparameters, *space.constrained, *kept}
     return {
         name: parameter
-        for name, parameter in parameters.items()
-        if name not in taken and name not in kept and (parameter.simplex or conjugate_prior(parameter))
+        for name, parameter in space.network.parameters.items()
+        if name not in taken and (parameter.simplex or conjugate_prior(parameter))
     }

@@ -66,7 +66,7 @@ class Regime(NamedTuple):
 
 
 def kernels(tape: Tape, discrete: bool) -> tuple[int, int]:
-    """For a `Regime`. The steps for discrete parameters are compiled only once some model has one."""
+    """The `Regime.kernels`. The steps for discrete parameters are compiled only once some model has one."""
     vector = np.empty(0)
     chain = Chain(vector, vector, vector, np.empty((0, 0)), vector, np.empty((0, 0)))
     redraw = discrete and address_of(_redraw, tape, vector, 0, 0.0, vector, 0, np.random.default_rng(0))

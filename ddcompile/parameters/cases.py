@@ -13,10 +13,10 @@ import numpy as np
 
 from ddcompile.compiler.factors import connected, union
 from ddcompile.data.estep import EStep
+from ddcompile.data.filtered import hides_state
 from ddcompile.data.long import LongEStep
 from ddcompile.data.polynomials import CircuitPolynomials, SlotPolynomial
 from ddcompile.data.space import Derived, ParameterSpace
-from ddcompile.data.statespace import hides_state
 from ddcompile.data.statistics import impossible
 from ddcompile.errors import ModelError, TooLargeError
 from ddcompile.model.cases import Cases

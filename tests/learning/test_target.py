@@ -7,14 +7,14 @@ from scipy import special, stats
 import ddcompile as ddc
 from ddcompile.data.space import ParameterSpace
 from ddcompile.inference.expectation import event_test
-from ddcompile.learning.methods import gather
+from ddcompile.learning.esteps import estep_of_table
 from ddcompile.learning.target import Target
 
 
 def estep_of(text, table=None, counts=None, selected=None):
     network = ddc.parse(text).network
     space = ParameterSpace(network, 2**30, selected and event_test(network, selected))
-    return gather(space, table, counts, False, "cpu")
+    return estep_of_table(space, table, counts, False, "cpu")
 
 
 def checked(estep, **options):
@@ -39,7 +39,7 @@ def likelihoods(estep):
     target, points = checked(estep)
     values = target.values(points)
     named = {name: values[:, estep.space.position(name), None] for name in estep.space.network.components}
-    prior = Target(gather(estep.space, None, None, False, "cpu"))
+    prior = Target(estep_of_table(estep.space, None, None, False, "cpu"))
     return target.log_density(points) - prior.log_density(points), named
 
 
