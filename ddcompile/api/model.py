@@ -174,7 +174,7 @@ class Model(Tabular):
         elif counts is not None:
             raise EvidenceError("counts= names a column of data=, which was not given")
         source = SavedCircuit(self.network, memory=memory, cases=cases)
-        return Circuit(backend_for(source.specialised(observed, targets)))
+        return Circuit(backend_for(source.specialised(_listed(observed) or (), _listed(targets))))
 
     def solve(self, evidence: Mapping[str, Any] | None = None, *, memory: float | None = None) -> Solution:
         """The policies with the greatest expected utility, given evidence that is known before every decision."""
@@ -365,16 +365,15 @@ class RelaxedModel(Model):
         data: Any = None,
         counts: str | None = None,
     ) -> Circuit:
-        from ddcompile.backends.base import as_list
         from ddcompile.inference.arguments import budget
 
         if data is not None or counts is not None:
             raise EvidenceError("a relaxed model takes no data=; use ddc.learn(model, table, method='bp')")
-        observed = as_list(observed)
+        observed = _listed(observed) or []
         if memory is None and not observed and targets is None:
             return self._usual
         least = self.memory if memory is None else min(budget(memory), self.memory or math.inf)
-        return self._circuit(least, observed, None if targets is None else as_list(targets))
+        return self._circuit(least, observed, _listed(targets))
 
     def _circuit(self, memory: float | None, observed: list[str], targets: list[str] | None) -> Circuit:
         from ddcompile.api.circuit import Circuit
@@ -408,6 +407,12 @@ class RelaxedModel(Model):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, {len(self.deleted):,} edges deleted>"
+
+
+def _listed(names: Names | None) -> list[str] | None:
+    from ddcompile.backends.base import as_list
+
+    return None if names is None else as_list(names)
 
 
 def load(path: FilePath, *, let: Mapping[str, float] | None = None, encoding: str | None = None) -> Model:

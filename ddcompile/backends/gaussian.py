@@ -50,6 +50,9 @@ class RealMarginal(Gaussian):
 
         return plot_distribution(self.name, self, prior, axes)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *super().__reduce__(), {"name": self.name}
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Gaussian) and (self.mean, self.std) == (other.mean, other.std)
 

@@ -124,7 +124,7 @@ class RelaxedAnswers(Answers):
 
     def probability(self, event: Event) -> float:
         """The probability of some states, as a product of marginals, each given the states before it."""
-        if not hasattr(event, "items") or any(isinstance(value, Mapping) for _, value in event.items()):
+        if not isinstance(event, Mapping) or any(isinstance(value, Mapping) for value in event.values()):
             raise EvidenceError(
                 "probability on a relaxed model takes a state or a set of states for each variable"
             )

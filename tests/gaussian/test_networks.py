@@ -204,3 +204,10 @@ def test_a_network_with_definitions_is_its_own_projection(seed):
     for project in m_project, i_project:
         assert project(circuit.backend.system, circuit.backend.network).kl == pytest.approx(0, abs=1e-10)
     assert m_project(circuit.backend.system).kl == math.inf
+
+
+@pytest.mark.parametrize("name", ["X", "Y"])
+def test_a_pickled_marginal_keeps_its_name(name):
+    marginal = ddc.parse(PAIR).compile().given({"Y": 1}).marginal(name)
+    copy = pickle.loads(pickle.dumps(marginal))
+    assert copy == marginal and copy.name == name

@@ -221,3 +221,11 @@ def test_a_lattice_past_the_budget_is_not_blamed_on_accuracy():
     circuit = ddc.parse(text + "Y | X ~ { 0: [1 - a * b, a * b]; 1: [1 - b, b] }").compile(memory=30000)
     with pytest.raises(ddc.TooLargeError, match="Raise the budget"):
         circuit.given({"Y": 1}).marginals()
+
+
+def test_compile_takes_names_or_none():
+    model = ddc.parse(PAIR)
+    assert model.compile(observed=None).given().marginal("Y")[1] == pytest.approx(0.3)
+    for argument in ("observed", "targets"):
+        with pytest.raises(ddc.EvidenceError, match="no variable 3"):
+            model.compile(**{argument: 3})
