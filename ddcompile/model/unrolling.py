@@ -10,7 +10,7 @@ from ddcompile.model.expressions import Expression, Is, Same, Value, map_operand
 from ddcompile.model.loop import OpenLoop
 from ddcompile.model.network import Network
 from ddcompile.model.rows import mapped_row
-from ddcompile.model.statements import Conditional, Definition, Draw, Input, Table
+from ddcompile.model.statements import Conditional, Decision, Definition, Draw, Input, Table
 
 MOST_UNROLLED = 2_000_000  # variables; each takes about a kilobyte
 
@@ -31,6 +31,8 @@ def renamed_expression(expression: Expression, rename: Rename) -> Expression:
 def renamed(network: Network, conditional: Conditional, rename: Rename) -> Conditional:
     """One of the network's conditionals over other variables. Its arrays and parameters are shared."""
     child = rename(conditional.child)
+    if isinstance(conditional, Decision):
+        return replace(conditional, child=child, known=tuple(map(rename, conditional.known)))
     if isinstance(conditional, Input):
         return replace(conditional, child=child)
     if isinstance(conditional, Definition):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ddcompile.language.printing import step_name
 from ddcompile.model.network import Network
-from ddcompile.model.unrolling import markov_order, renamed, with_last_step
+from ddcompile.model.unrolling import markov_order, renamed, renamed_expression, with_last_step
 from ddcompile.render.outline import Outline, outline_of
 
 MOST_ALIKE = 4  # parameters that fit side by side above two slices
@@ -42,6 +42,14 @@ class Slices:
             conditionals={
                 rename(name): renamed(held, each, rename) for name, each in held.conditionals.items()
             },
+            utilities=tuple(
+                replace(
+                    each,
+                    scope=tuple(map(rename, each.scope)),
+                    formula=renamed_expression(each.formula, rename),
+                )
+                for each in held.utilities
+            ),
             formulas={},
             loop=None,
         )

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 
 from ddcompile.errors import Error, listing
+from ddcompile.model.findings import is_test_finding
 
 SLIGHT = 1e-5  # the probability in a tail that a histogram leaves out
 
@@ -126,7 +126,7 @@ def state_name(state: object) -> str:
 
 def finding_name(name: str, finding: object) -> str:
     """A finding is a state, or each state's likelihood, or whether a test holds."""
-    if isinstance(finding, bool) and re.search("[<>]|[=!]=", name):
+    if is_test_finding(name, finding):
         return name if finding else f"not ({name})"
     if not isinstance(finding, Mapping):
         return f"{name}={state_name(finding)}"

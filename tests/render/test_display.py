@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import sys
 from pathlib import Path
 
@@ -226,3 +227,19 @@ def test_a_wide_posterior_is_shrunk_and_its_numbers_are_tabled():
 def test_a_tiny_probability_that_rounds_up_keeps_one_leading_digit():
     model = ddc.parse("variable A, B in 0..1\nA ~ [1, 1e-200]\nB ~ [1, 0.999999e-200]")
     assert "P(evidence) = 1e-400 " in str(model.compile().given({"A": 1, "B": 1}))
+
+
+@pytest.mark.parametrize("utility", ["U = X[1] * D", "U | X[1], D ~ { 0, 0: 1; _, _: 2 }"])
+def test_a_decision_and_a_utility_that_read_an_open_loop_are_linked_to_it(utility):
+    source = (
+        ddc.parse(f"""
+        for t in 1.. {{ variable X[t] in 0..1; X[t] ~ uniform }}
+        decision D | X[1] in 0..1
+        utility {utility}
+    """)
+        .render()
+        .source
+    )
+    earlier = re.search(r'("node \d") \[label="X\[t-1\]"', source)[1]
+    assert f"{earlier} -> D" in source
+    assert f"{earlier} -> U" in source
