@@ -22,7 +22,8 @@ from ddcompile.model.network import Network
 from ddcompile.model.unrolling import unrolled
 from ddcompile.model.variables import Variable
 from ddcompile.render.sheets import Section
-from ddcompile.sequences.evidence import LoopColumns, SeriesEvidence, written
+from ddcompile.sequences.columns import LoopColumns
+from ddcompile.sequences.evidence import SeriesEvidence, written
 from ddcompile.sequences.results import Path, Samples
 
 if TYPE_CHECKING:

@@ -80,7 +80,7 @@ def _several(variable: "Variable", text: str) -> object:
 
 def _series_evidence(network: "Network", words: list[str] | None) -> dict[str, Any]:
     """A word is SERIES=A,B,C with nothing or ? for a missing step, or NAME=STATE, or a test."""
-    from ddcompile.sequences.evidence import LoopColumns
+    from ddcompile.sequences.columns import LoopColumns
 
     columns = LoopColumns(network)
     variables = columns.flat.variables

@@ -49,6 +49,11 @@ def inlined(function: Function) -> Function:
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
+def specialised(kernel: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+    """A kernel for arguments of just these types. It skips Numba's dispatch, which outlasts a small circuit's pass."""
+    return kernel.compile(tuple(map(numba.typeof, arguments)))
+
+
 class _Disabled:
     """The kernels use SIMD lanes and unaligned loads, which have no form in plain Python."""
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from ddcompile.engine import threads
 from ddcompile.engine.cpu import run
+from ddcompile.engine.jit import specialised
 from ddcompile.engine.lanes import WIDTH
 from ddcompile.engine.linking import address_of
 from ddcompile.engine.program import (
@@ -89,7 +89,7 @@ class Runner:
             from ddcompile.engine import team
 
             return team.run, self.products, self.program.nodes
-        return _unchecked_run(), self.products, self.program.nodes
+        return _row_kernel(), self.products, self.program.nodes
 
     def tasks(self, task: int, weights: np.ndarray) -> tuple[int, ...]:
         if task & LOG_RESULTS:
@@ -270,12 +270,12 @@ def check_device(device: str) -> None:
 
 
 @functools.cache
-def _unchecked_run() -> Callable[..., None]:
-    """The kernel for one row, without Numba's dispatch on types, which takes longer than a small circuit."""
+def _row_kernel() -> Callable[..., None]:
+    """The kernel for one row."""
     wholes, reads = np.zeros(0, np.int64), np.zeros((0, 3), np.int64)
     program = Program(np.zeros(0, STEP), np.zeros(0, INT32), np.zeros(0, INPUT), reads, wholes, 0, 0)
     arguments = program, np.zeros(0), wholes, NO_PICKS, NO_WEIGHTS, NO_WEIGHTS, NO_PICKS, 0, 0, 0, 0, 0
-    return run.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
+    return specialised(run, arguments)
 
 
 def _spans(start: int, stop: int, width: int, work: int) -> list[range]:

@@ -27,6 +27,7 @@ from ddcompile.learning.target import Target
 from ddcompile.model.cases import Cases, complete_columns
 from ddcompile.model.statements import Table
 from ddcompile.model.unrolling import column_of
+from ddcompile.sequences.counts import entry_counts
 
 MOST_COORDINATES = 200  # of Newton's method, whose step then takes some milliseconds
 NEWTON_STEPS = 200
@@ -134,14 +135,10 @@ class BaumWelch:
 
     def counts(self, values: np.ndarray, drawn: bool = False) -> tuple[float, Expectations]:
         """The log likelihood at one line of values, and the counts that are expected or `drawn` there."""
-        chain = self.flows.chain
         means, stds = self.normals.arguments(values[None])[:, 0]
         slots = self.space.log_slots(values[None], self.estep.sketched)[0]
         tables = self.flows.tables(slots) | self.normals.tables(means, stds)
-        if drawn:
-            logs, counts = chain.sampled_counts(tables, int(self.random.integers(2**62)))
-        else:
-            logs, counts = chain.expected_counts(tables)
+        logs, counts = entry_counts(self.flows.chain, tables, self.random if drawn else None)
         found = Expectations(self.flows.slot_counts(counts), self.normals.moments(counts, means))
         return logs @ self.estep.cases.counts, found
 

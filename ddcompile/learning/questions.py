@@ -21,7 +21,8 @@ def for_question(network: Network, asked: Event, given: Any) -> tuple[Network, A
     """An open loop is unrolled to the last step that a question mentions, and its series become single findings."""
     if (loop := network.loop) is None:
         return network, given
-    from ddcompile.sequences.evidence import LoopColumns, SeriesEvidence
+    from ddcompile.sequences.columns import LoopColumns
+    from ddcompile.sequences.evidence import SeriesEvidence
 
     evidence = SeriesEvidence(LoopColumns(network), given)
     steps = evidence.horizon([*(asked if isinstance(asked, Mapping) else [asked]), *evidence.tests])

@@ -23,6 +23,7 @@ from ddcompile.families.named import TINY
 from ddcompile.model.cases import Cases
 from ddcompile.model.statements import Table
 from ddcompile.sequences.chain import Chain
+from ddcompile.sequences.counts import entry_counts
 
 # Work, in about nanoseconds.
 CALL_WORK = 500_000  # Python's, for one pass of the program
@@ -132,10 +133,7 @@ class SliceFlows:
             return self._flows.complete(slots, random)
         likelihoods, counts = np.empty(len(slots)), np.empty(slots.shape)
         for line, values in enumerate(slots):
-            if random is None:
-                logs, found = self.chain.expected_counts(self.tables(values))
-            else:
-                logs, found = self.chain.sampled_counts(self.tables(values), int(random.integers(2**62)))
+            logs, found = entry_counts(self.chain, self.tables(values), random)
             likelihoods[line], counts[line] = logs @ estep.cases.counts, self.slot_counts(found)
         known = estep.statistics
         complete = known.log_likelihood(slots)

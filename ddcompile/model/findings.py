@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from ddcompile.errors import ImpossibleEvidenceError
+from ddcompile.errors import EvidenceError, ImpossibleEvidenceError
 from ddcompile.grammar.names import reference
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.network import Network
@@ -69,6 +70,18 @@ def combined(network: Network, known: Mapping[str, Any], log_scale: float, more:
     return findings
 
 
+def likelihood_product(name: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of two findings on one variable. It is refused if floats cannot hold its greatest entry."""
+    with np.errstate(over="ignore"):
+        product = first * second
+    top = product.max()
+    if top == math.inf or (top < sys.float_info.min and np.minimum(first, second).max() > top):
+        raise EvidenceError(
+            f"the product of the likelihoods of {name} is past the range of floats; scale each to be near one"
+        )
+    return product
+
+
 def _both(network: Network, variable: Variable, first: Any, second: Any) -> Any:
     if variable.measured:
         both: Any = first
@@ -76,7 +89,8 @@ def _both(network: Network, variable: Variable, first: Any, second: Any) -> Any:
     else:
         place = network.position(variable.name)
         left, right = (Evidence(network, {variable.name: finding}) for finding in (first, second))
-        weights = left.indicator(place) * right.indicator(place) * math.exp(left.log_scale + right.log_scale)
+        likelihoods = (each.indicator(place) * math.exp(each.log_scale) for each in (left, right))
+        weights = likelihood_product(variable.name, *likelihoods)
         both = dict(zip(variable.states, weights.tolist(), strict=True))
         possible = weights.any()
     if not possible:

@@ -37,7 +37,7 @@ class Averaged:
         self.draws = draws and thinned(draws, chain.readings.size)
         self.several = self.draws is not None and len(self.draws) > 1
         self.reweighted = reweighted
-        self._passed: np.ndarray | None = None  # the `log_steps` that smoothing has found on its way
+        self._log_steps: np.ndarray | None = None  # `log_steps`, if smoothing has found them
 
     @cached_property
     def point(self) -> Point | None:
@@ -54,7 +54,9 @@ class Averaged:
         """`log_steps`, and each case's log likelihood with axes (draw, case)."""
         chain, starts = self.chain, self.chain.readings.starts
         if not self.several:
-            log_steps = chain.log_steps(chain.tables(self.point)) if self._passed is None else self._passed
+            log_steps = (
+                chain.log_steps(chain.tables(self.point)) if self._log_steps is None else self._log_steps
+            )
             return log_steps, chain.totals(log_steps)[None]
         chain.afford(8.0 * len(self.draws or ()) * len(starts))
         size, totals = chain.readings.size, []
@@ -84,15 +86,15 @@ class Averaged:
         """As `Chain.smoothed`."""
         chain = self.chain
         if not self.several:
-            self._passed, found = chain.smoothed(targets, self.point)
-            return self._passed, found
+            self._log_steps, found = chain.smoothed(targets, self.point)
+            return self._log_steps, found
         mixtures = [_Mixture(column in chain.template.measured) for column in targets]
         for point, weights in zip(points_of(self.draws), self.weights, strict=True):
             by_step = weights.repeat(chain.readings.lengths)
             for column, mixture, answers in zip(
                 targets, mixtures, chain.smoothed(targets, point)[1], strict=True
             ):
-                mixture.add(answers, by_step if column in chain.template.loop.named else weights)
+                mixture.add(answers, by_step if chain.readings.looped(column) else weights)
         return self.log_steps, [mixture.answers() for mixture in mixtures]
 
     def parent_marginals(self, column: str) -> list[np.ndarray]:

@@ -147,10 +147,8 @@ class Belief(Tabular):
     def _marginals(self, names: Sequence[str]) -> dict[str, Any]:
         columns, found = self._filter.columns, {}
         for name in names:
-            given, variable = (
-                self._window[0 if columns.looped(name) else OUTSIDE],
-                columns.flat.variables[name],
-            )
+            given = self._window[0 if columns.looped(name) else OUTSIDE]
+            variable = columns.flat.variables[name]
             if name in given.values:
                 found[name] = certain(name, given.values[name])
             elif name in given.states:

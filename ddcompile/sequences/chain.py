@@ -1,7 +1,8 @@
-"""The questions on many cases of an open loop: likelihoods, smoothing, the E-step, best paths and sampled ones."""
+"""The questions on many cases of an open loop: likelihoods, smoothing, Viterbi's best paths and sampled ones."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -10,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ddcompile.compiler.cache import Cache
-from ddcompile.engine.loop_layout import BASE, LINE, STRIDE
 from ddcompile.engine.program import DOWNWARD, LOGARITHMS, MAXIMISE, RANDOM, TRACE, UPWARD
+from ddcompile.engine.runner import NO_PICKS
 from ddcompile.errors import DataError, TooLargeError
 from ddcompile.inference.arguments import budget
 from ddcompile.inference.predictive import mixture_moments
@@ -27,7 +28,7 @@ from ddcompile.sequences.groups import StepGroups
 from ddcompile.sequences.readings import NO_LIKELIHOODS, Readings
 from ddcompile.sequences.slicer import Point, Slicer, Tables, draws_at, limits
 from ddcompile.sequences.slices import BEST, COUNTS, MARGINALS, SAMPLE, Leaf, Pattern, Slice
-from ddcompile.sequences.sweep import NO_NUMBERS, NO_PICKS, Outputs, Stage, as_runs, sweep
+from ddcompile.sequences.sweep import NO_NUMBERS, Outputs, Stage, as_runs, sweep
 from ddcompile.sequences.template import Family
 from ddcompile.sequences.weights import BLOCK, Entries, laid_out, log_entries, moments
 
@@ -41,7 +42,7 @@ class Uses(NamedTuple):
     values: Mapping[str, np.ndarray]
 
 
-class Passed(NamedTuple):
+class Passes(NamedTuple):
     """`log_steps` has, by position, ln P(that step's findings | the case's earlier ones)."""
 
     slices: list[Slice]
@@ -67,7 +68,7 @@ class Chain:
         self.template = self.slicer.template
         self.network = self.template.core
         self.readings = Readings(self.template, cases, likelihoods)
-        self._plain: dict[str, np.ndarray] = {}  # the tables with measurements and no parameters
+        self._constant: dict[str, np.ndarray] = {}  # the tables with measurements and no parameters
 
     def pattern(
         self, question: str = MARGINALS, targets: Sequence[str] = (), counted: bool = False
@@ -120,14 +121,14 @@ class Chain:
             group = groups.carriers.get(family.name)
             if not group and family.name in groups.absorbed:
                 continue
-            if (logs := self._plain.get(family.name)) is None:
+            if (logs := self._constant.get(family.name)) is None:
                 if group:
                     logs = self._integrated(family.name, phase, point, StepGroups.log_entries)
                 else:
                     logs = self._tabulated(family, phase, point, log_entries)
                 logs = logs.transpose(2, 0, 1)
             if not (groups.uncertain(group) if group else parameters_used(self.network, family.statement)):
-                self._plain[family.name] = logs
+                self._constant[family.name] = logs
             found[family.name] = logs
         return found
 
@@ -146,7 +147,7 @@ class Chain:
         """The same for a variable's group. It is zero at the uses that are skipped."""
         readings, groups = self.readings, self.groups(phase, draws_at(point))
         rows = readings.rows(groups.family(name), phase)
-        live = np.delete(np.arange(rows.size), readings.early if readings.repeats(phase) else [])
+        live = np.delete(np.arange(rows.size), readings.skipped(phase))
         step = groups.block_rows(groups.about([name]))
         entries = self._in_blocks(partial(make, groups, name), rows.take(live), step)
         found = np.zeros((*entries.shape[:2], rows.size))
@@ -187,7 +188,8 @@ class Chain:
         (key,) = leaf.looked
         return logarithm(self.readings.at(self.readings.likelihoods[key.column], key, phase)).T
 
-    def _indices(self, each: Slice) -> np.ndarray:
+    def indices(self, each: Slice) -> np.ndarray:
+        """With axes (indexed leaf, use): which part of its weights each leaf loads."""
         indices = np.empty((len(each.indexed), self.readings.uses(each.phase)), np.int32)
         for line, leaf in zip(indices, each.indexed, strict=True):
             line[:] = leaf.index([self.readings.states_at(key, each.phase) for key in leaf.looked])
@@ -195,7 +197,7 @@ class Chain:
 
     def run(
         self, pattern: Pattern, tables: Tables, back: bool = True, copies: int = 1, key: int = 0
-    ) -> Passed:
+    ) -> Passes:
         """Forward and perhaps `back`, in plain floats and then in logarithms for the cases that need them.
 
         Each case is run so many times, and the rows of one copy follow those of another.
@@ -203,21 +205,17 @@ class Chain:
         slices, readings = self.slicer.slices(pattern), self.readings
         task = TASKS[pattern.question] if back else UPWARD
         rows = [readings.uses(each.phase) * copies for each in slices]
-        self.afford(
-            sum(
-                _bytes(each, count, len(readings.starts) * copies)
-                for each, count in zip(slices, rows, strict=True)
-            )
-        )
+        cases = len(readings.starts) * copies
+        self.afford(sum(_bytes(each, count, cases) for each, count in zip(slices, rows, strict=True)))
         outputs = [_outputs(each, count, task) for each, count in zip(slices, rows, strict=True)]
-        indices = list(map(self._indices, slices))
+        indices = list(map(self.indices, slices))
         stepped = [
             [self._step_logs(leaf, each.phase, tables) for leaf in each.leaves if leaf.by_step]
             for each in slices
         ]
         tops = [NO_NUMBERS] * len(slices)
         counted = pattern.question == COUNTS
-        weights = readings.cases.counts * 1.0 if counted else np.ones(len(readings.starts) * copies)
+        weights = readings.cases.counts * 1.0 if counted else np.ones(cases)
 
         def go(chosen: np.ndarray, way: int, watched: tuple[float, float]) -> np.ndarray:
             stages = []
@@ -248,7 +246,7 @@ class Chain:
                 logs += top
             if log_scale := self.slicer.log_scale(each):
                 logs += log_scale
-        return Passed(slices, outputs, readings.whole(parts, 0.0))
+        return Passes(slices, outputs, readings.whole(parts, 0.0))
 
     def _runs(self, chosen: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """For each phase, the runs of the chosen copies of cases, and which those are."""
@@ -273,9 +271,8 @@ class Chain:
             if self.readings.likelihoods or len(each.solver.selection.tables) or each.defined:
                 return False
             for leaf in each.leaves:
-                if leaf.family and not tables[leaf.family.name].min(initial=1) > (
-                    -1e300 if leaf.by_step else 0
-                ):
+                zero = -1e300 if leaf.by_step else 0  # Logarithms below this may add up to -inf.
+                if leaf.family and not tables[leaf.family.name].min(initial=1) > zero:
                     return False
         return True
 
@@ -290,53 +287,6 @@ class Chain:
         """By case."""
         return self.totals(self.log_steps(tables))
 
-    def expected_counts(self, tables: Tables) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The E-step: each case's log likelihood, and the weighted counts of the entries of `tables`.
-
-        A missing variable with nothing observed below it may add no counts.
-        """
-        passed = self.run(self.pattern(COUNTS), tables)
-        return self.totals(passed.log_steps), self._counts(passed, tables, _results)
-
-    def sampled_counts(self, tables: Tables, key: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The same from one path for each case, which counts as often as the case's weight says."""
-        passed = self.run(self.pattern(SAMPLE, counted=True), tables, key=key)
-        readings, picked = self.readings, {}
-        for each, out in zip(passed.slices, passed.outputs, strict=True):
-            repeats, counts = readings.repeats(each.phase), readings.cases.counts
-            weights = counts.repeat(readings.lengths) if repeats else counts[readings.reaching[each.phase]]
-            weights = weights * (out.picks[0] >= 0)
-            indices = self._indices(each)
-            for picks, number in list(zip(out.picks[1:], each.traced, strict=True))[len(each.holders) :]:
-                leaf, line = each.leaves[number], each.loop.leaves[number]
-                if leaf.by_step and leaf.family:
-                    picked[leaf.family.name] = (picks[:, None] == np.arange(leaf.size)) * (
-                        1.0 * weights[:, None]
-                    )
-                else:
-                    first = line[BASE] + (line[STRIDE] * indices[line[LINE]] if leaf.looked else 0)
-                    out.counts[:] += np.bincount(np.maximum(first + picks, 0), weights, len(out.counts))
-        return self.totals(passed.log_steps), self._counts(
-            passed, tables, lambda _, __, family: picked[family.name]
-        )
-
-    def _counts(
-        self, passed: Passed, tables: Tables, by_step: Callable[[Slice, Outputs, Family], np.ndarray]
-    ) -> dict[str, np.ndarray]:
-        found = {name: np.zeros(table.shape) for name, table in tables.items()}
-        for each, out in zip(passed.slices, passed.outputs, strict=True):
-            for leaf, base in zip(each.leaves, each.bases, strict=True):
-                if leaf.family and leaf.by_step:
-                    counts = by_step(each, out, leaf.family)
-                    counts[self.readings.early if self.readings.repeats(each.phase) else slice(0)] = 0
-                    found[leaf.family.name] = counts.reshape(found[leaf.family.name].shape)
-                elif leaf.family:
-                    arranged = found[leaf.family.name].transpose(leaf.axes)
-                    arranged[...] = each.rows_of(leaf, out.counts[base : base + leaf.length]).reshape(
-                        arranged.shape
-                    )
-        return found
-
     def smoothed(
         self, targets: Sequence[str], point: Point | None = None
     ) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -345,25 +295,19 @@ class Chain:
         Their axes are (position, entry), or (case, entry) outside the loop. They are NaN where there is no
         distribution.
         """
-        passed = self.run(self.pattern(MARGINALS, targets), self.tables(point, targets))
-        impossible = self.totals(passed.log_steps) == -np.inf
-        return passed.log_steps, [self._answers(passed, column, impossible, point) for column in targets]
+        passes = self.run(self.pattern(MARGINALS, targets), self.tables(point, targets))
+        impossible = self.totals(passes.log_steps) == -np.inf
+        return passes.log_steps, [self._answers(passes, column, impossible, point) for column in targets]
 
     def _answers(
-        self, passed: Passed, column: str, impossible: np.ndarray, point: Point | None
+        self, passes: Passes, column: str, impossible: np.ndarray, point: Point | None
     ) -> np.ndarray:
-        readings, looped = self.readings, column in self.template.loop.named
+        readings = self.readings
         size = self.template.flat.variables[column].size
-        states = readings.states.get(
-            column, np.broadcast_to(-1, readings.size if looped else len(impossible))
-        )
+        states = readings.states_of(column)
         found = None
         if column not in readings.complete | self.template.inputs:
-            parts = [
-                self._reported(each, out, column, point)
-                for each, out in zip(passed.slices[: None if looped else 1], passed.outputs, strict=False)
-            ]
-            found = readings.whole(parts, np.nan) if looped else parts[0]
+            found = self._joined(passes, column, partial(self._reported, point), np.nan)
         given = states >= 0 if column in readings.observed else slice(0)
         if column in self.template.measured:
             found = np.full((len(states), 2), np.nan) if found is None else found
@@ -373,12 +317,25 @@ class Chain:
             found[given] = states[given, None] == np.arange(size)
         lacking = readings.undefined(column)
         if impossible.any():
-            lacking |= impossible.repeat(readings.lengths) if looped else impossible
+            lacking |= readings.by_cell(impossible, column)
         if lacking.any():
             found[lacking] = np.nan
         return found
 
-    def _reported(self, each: Slice, out: Outputs, column: str, point: Point | None) -> np.ndarray | None:
+    def _joined(
+        self,
+        passes: Passes,
+        column: str,
+        read: Callable[[Slice, Outputs, str], np.ndarray | None],
+        missing: float,
+    ) -> np.ndarray:
+        """What is `read` of a column in each phase, by position. A column outside the loop is in the first alone."""
+        parts = map(read, passes.slices, passes.outputs, itertools.repeat(column))
+        found = self.readings.whole(list(parts), missing) if self.readings.looped(column) else next(parts)
+        assert found is not None
+        return found
+
+    def _reported(self, point: Point | None, each: Slice, out: Outputs, column: str) -> np.ndarray | None:
         if column not in each.reports:
             return None
         marginals = out.results[:, each.reports[column]]
@@ -415,24 +372,18 @@ class Chain:
 
         Their axes are (copy, position), or (copy, case) outside the loop. A best path's steps add up to its log weight.
         """
-        passed = self.run(self.pattern(question, targets), tables, copies=copies, key=key)
+        passes = self.run(self.pattern(question, targets), tables, copies=copies, key=key)
         readings, found = self.readings, []
-        impossible = self.totals(passed.log_steps) == -np.inf
+        impossible = self.totals(passes.log_steps) == -np.inf
         for column in targets:
-            looped = column in self.template.loop.named
             if column in readings.complete | self.template.inputs:
-                states = readings.states.get(
-                    column, np.full(readings.size if looped else len(impossible), -1)
-                )
-                states = np.tile(states, (copies, 1))
+                states = np.tile(readings.states_of(column), (copies, 1))
             else:
-                pairs = zip(passed.slices[: None if looped else 1], passed.outputs, strict=False)
-                parts = [_states(each, out, column, copies) for each, out in pairs]
-                states = (readings.whole(parts, -1) if looped else parts[0]).T  # type: ignore[union-attr]
+                states = self._joined(passes, column, partial(_states, copies), -1).T
             if impossible.any():
-                states[:, impossible.repeat(readings.lengths) if looped else impossible] = -1
+                states[:, readings.by_cell(impossible, column)] = -1
             found.append(states)
-        return passed.log_steps, found
+        return passes.log_steps, found
 
 
 def _log_floor(logs: np.ndarray) -> float:
@@ -449,16 +400,12 @@ def _outputs(each: Slice, rows: int, task: int) -> Outputs:
     return Outputs(
         np.ones(rows),
         np.zeros((rows, each.loop.reported)) if task & DOWNWARD else NO_NUMBERS,
-        np.zeros(each.fixed if each.tallied or each.pattern.counted else 0),
+        np.zeros(each.fixed if each.tallied else 0),
         np.full((1 + len(each.traced), rows), -1, np.int32) if task & TRACE else NO_PICKS,
     )
 
 
-def _results(each: Slice, out: Outputs, family: Family) -> np.ndarray:
-    return out.results[:, each.reports[family.child.column]]
-
-
-def _states(each: Slice, out: Outputs, column: str, copies: int) -> np.ndarray | None:
+def _states(copies: int, each: Slice, out: Outputs, column: str) -> np.ndarray | None:
     """With axes (use, copy)."""
     if (scope := each.wanted.get(column)) is None:
         return None

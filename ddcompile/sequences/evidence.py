@@ -6,88 +6,20 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Set
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, TooLargeError
 from ddcompile.model.cases import Cases, Steps
 from ddcompile.model.evidence import Evidence
-from ddcompile.model.findings import is_bound, is_test_finding
-from ddcompile.model.loop import Series
-from ddcompile.model.network import Network
-from ddcompile.model.unrolling import flattened
+from ddcompile.model.findings import is_bound, is_test_finding, likelihood_product
 from ddcompile.model.variables import Variable, is_null
+from ddcompile.sequences.columns import LoopColumns, Place
 
 MOST_AHEAD = 10**7  # steps that a name may reach past the evidence; they take about a second and a gigabyte
 
-_STEP = re.compile(r"(?<=[\[,])\s*(-?\d{1,18})\s*(?=[\],])")
 _INDEXED = re.compile(r"\w+(?:\[[^\[\]]*\])+")
-
-
-class Place(NamedTuple):
-    """`position` counts from the loop's first step. It is None for a whole series, and outside the loop."""
-
-    column: str
-    position: int | None
-
-
-class LoopColumns:
-    """The names of a network with an open loop. `flat` has a variable for each series, and those outside the loop."""
-
-    def __init__(self, network: Network) -> None:
-        assert network.loop is not None
-        self.network = network
-        self.loop = network.loop
-        self.flat = flattened(network)
-        self.inputs = frozenset(self.place(name).column for name in network.inputs)
-
-    def find(self, name: object) -> Place | None:
-        if (found := self.flat.matcher.find(name)) is not None:
-            return Place(self.flat.names[found], None)
-        text = str(name).strip()
-        for match in _STEP.finditer(text):
-            spelt = Series(text[: match.start()], text[match.end() :], 0).name
-            found = self.flat.matcher.find(re.sub(r",\s+", ",", spelt))
-            series = None if found is None else self.loop.named.get(self.flat.names[found])
-            if series and int(match[1]) >= series.first:
-                return Place(series.name, int(match[1]) - self.loop.first)
-        return None
-
-    def place(self, name: object) -> Place:
-        if found := self.find(name):
-            return found
-        if found_step := self.loop.parse(str(name)):
-            raise EvidenceError(f"there is no {name}: the first is {found_step[0].at(found_step[0].first)}")
-        unknown = _STEP.sub("", str(name)).replace("[]", "")
-        return Place(self.flat.variable(name if self.network.component(name) else unknown).name, None)
-
-    def looped(self, column: str) -> bool:
-        return column in self.loop.named
-
-    def series(self, name: object) -> str:
-        """The column of a whole series that a user named."""
-        column, position = self.place(name)
-        if position is not None or not self.looped(column):
-            what = f"one step of the series {column}" if self.looped(column) else "outside the loop"
-            raise EvidenceError(f"{name} is {what}, and a series is needed here")
-        return column
-
-    def name(self, column: str, position: int | None) -> str:
-        series = self.loop.named.get(column)
-        return column if series is None or position is None else series.at(self.loop.first + position)
-
-    def positions(self, column: str, length: int) -> range:
-        """Those at which a series has a variable. One outside the loop is at the first."""
-        series = self.loop.named.get(column)
-        return range(series.first - self.loop.first, length) if series else range(1)
-
-    def check_input(self, place: Place, finding: Evidence) -> None:
-        """Refuse a lone finding that gives an input a likelihood."""
-        if place.column in self.inputs and (finding.likelihoods or finding.log_scale):
-            raise EvidenceError(
-                f"{self.name(*place)} is an input, so it has no distribution: give it one value"
-            )
 
 
 class SeriesEvidence:
@@ -226,7 +158,10 @@ class SeriesEvidence:
         self.columns.check_input(Place(column, position), one)
         place = flat.position(column)
         if one.likelihoods or one.log_scale:
-            self._line(self.likelihoods, column)[position] *= one.indicator(place) * math.exp(one.log_scale)
+            line = self._line(self.likelihoods, column)
+            line[position] = likelihood_product(
+                name, line[position], one.indicator(place) * math.exp(one.log_scale)
+            )
         elif not one.empty:
             self._put(column, position, np.array([one.values[column]]) if one.values else one.states[place])
 
@@ -325,6 +260,12 @@ class _Positions(dict[Any, int]):
         self[cell] = _UNUSUAL if found is None else found
         return self[cell]
 
+    def of_any(self, cell: Any) -> int:
+        try:
+            return self[cell]
+        except TypeError:  # A set, a dict or a list cannot be a key, nor can what holds one.
+            return _UNUSUAL
+
 
 def _positions(variable: Variable, cells: Any) -> np.ndarray:
     """Each distinct cell is looked up once."""
@@ -336,11 +277,11 @@ def _positions(variable: Variable, cells: Any) -> np.ndarray:
             table = [memory[number] for number in range(int(low), int(high) + 1)]
             return np.array(table, np.int32).take(cells - low if low else cells, mode="clip")
         distinct, inverse = np.unique(cells, return_inverse=True)
-        return np.array([memory[cell] for cell in distinct], np.int32).take(inverse)
+        return np.array(list(map(memory.of_any, distinct)), np.int32).take(inverse)
     try:
         return np.fromiter(map(memory.__getitem__, cells), np.int32, len(cells))
-    except TypeError:  # A set, a dict or a list cannot be a key.
-        return np.array([memory[cell] if cell.__hash__ else _UNUSUAL for cell in cells], np.int32)
+    except TypeError:
+        return np.array(list(map(memory.of_any, cells)), np.int32)
 
 
 def _measurements(variable: Variable, cells: Any) -> np.ndarray:

@@ -20,7 +20,7 @@ from ddcompile.lowering.draws import Draws
 from ddcompile.model.loop import OUTSIDE, Lagged
 from ddcompile.model.readonly import frozen
 from ddcompile.sequences.averages import points_of
-from ddcompile.sequences.evidence import LoopColumns
+from ddcompile.sequences.columns import LoopColumns
 from ddcompile.sequences.findings import StepFindings, StepReader, Window
 from ddcompile.sequences.marginals import predictive
 from ddcompile.sequences.slicer import Slicer, Tables

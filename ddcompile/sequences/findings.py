@@ -12,7 +12,7 @@ from ddcompile.errors import EvidenceError
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.loop import HIDDEN_PARENT, OUTSIDE
 from ddcompile.model.network import reachable
-from ddcompile.sequences.evidence import LoopColumns
+from ddcompile.sequences.columns import LoopColumns
 from ddcompile.sequences.template import Template
 
 MOST_CARRIED = 4096  # joint states outside the loop that every message holds, by which an update costs more

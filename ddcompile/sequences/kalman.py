@@ -1,4 +1,4 @@
-"""Filtering, smoothing and sampling of an open loop of normal variables, a stretch of steps at a time."""
+"""Kalman filtering, smoothing and sampling of an open loop of normal variables, a stretch of steps at a time."""
 
 from __future__ import annotations
 
@@ -154,30 +154,28 @@ class KalmanChain(Chain):
             if name in found:
                 moments = self._completed(name, found[name], lambda values: values[:, None] * [1, 0])
             elif name in self.template.measured:
-                moments = self._input(name, np.nan)[:, None] * [1, 0]
+                moments = self._input(name)[:, None] * [1, 0]
             else:
-                states = self._input(name, -1)[:, None]
+                states = self._input(name)[:, None]
                 moments = np.where(
                     states < 0, np.nan, states == range(self.template.flat.variables[name].size)
                 )
             if impossible.any():
-                moments[impossible.repeat(readings.lengths) if self._looped(name) else impossible] = np.nan
+                moments[readings.by_cell(impossible, name)] = np.nan
             answers.append(moments)
         return forward.log_steps, answers
 
-    def _looped(self, column: str) -> bool:
-        return column in self.template.loop.named
-
-    def _input(self, column: str, missing: float) -> np.ndarray:
+    def _input(self, column: str) -> np.ndarray:
+        """Its values or states, with NaN or -1 where it is missing."""
         readings = self.readings
-        cells = readings.values.get(column, readings.states.get(column))
-        size = readings.size if self._looped(column) else len(readings.starts)
-        return np.full(size, missing) if cells is None else cells
+        if column not in self.template.measured:
+            return readings.states_of(column)
+        return readings.values.get(column, np.broadcast_to(np.nan, readings.cell_count(column)))
 
     def _completed(self, column: str, found: np.ndarray, given: Callable[[np.ndarray], Any]) -> np.ndarray:
         """By position, or by case outside the loop, with what is `given` exactly, and NaN where there is nothing."""
         readings, loop = self.readings, self.template.loop
-        if self._looped(column):
+        if readings.looped(column):
             for phase in range(loop.named[column].first - loop.first):
                 found[readings.positions(phase)] = np.nan
         else:
@@ -192,9 +190,7 @@ class KalmanChain(Chain):
         """Of a lone case, with axes (copy, position). The copies run end to end, as further cases would."""
         model, readings = self.model, self.readings
         names = self.template.flat.names
-        found = {
-            name: np.empty((copies, readings.size if self._looped(name) else 1)) for name in model.places
-        }
+        found = {name: np.empty((copies, readings.cell_count(name))) for name in model.places}
         together = max(STRETCH // readings.size, 1)
         for first in range(0, copies, together):
             count = min(together, copies - first)
@@ -202,9 +198,7 @@ class KalmanChain(Chain):
             for name, values in chain._drawn(point, random).items():
                 found[name][first : first + count] = values.reshape(count, -1)
         for name in self.template.inputs:
-            found[name] = np.tile(
-                self._input(name, np.nan if name in self.template.measured else -1), (copies, 1)
-            )
+            found[name] = np.tile(self._input(name), (copies, 1))
         return {name: found[name] for name in names}
 
     def _drawn(self, point: Point | None, random: np.random.Generator) -> dict[str, np.ndarray]:

@@ -12,7 +12,8 @@ from ddcompile.engine.recurrence import Recurrence
 from ddcompile.errors import EvidenceError, TooLargeError
 from ddcompile.gaussian.mixtures import Settings
 from ddcompile.lowering.draws import Draws
-from ddcompile.sequences.evidence import MOST_AHEAD, LoopColumns
+from ddcompile.sequences.columns import LoopColumns
+from ddcompile.sequences.evidence import MOST_AHEAD
 from ddcompile.sequences.filtering import Filter, LatestStep
 from ddcompile.sequences.findings import Window
 from ddcompile.sequences.kalman import EXPLODED, STRETCH, log_densities, overflown, state_space

@@ -59,14 +59,36 @@ class Readings:
         return self.size if self.repeats(phase) else len(self.reaching[phase])
 
     @cached_property
-    def early(self) -> np.ndarray:
-        """The positions that the last phase skips."""
+    def _early(self) -> np.ndarray:
         return np.concatenate([self.positions(phase) for phase in range(self.template.phases - 1)])
+
+    def skipped(self, phase: int) -> np.ndarray:
+        """Those of a phase's uses that belong to another phase."""
+        return self._early if self.repeats(phase) else np.zeros(0, np.intp)
+
+    def looped(self, column: str) -> bool:
+        return column in self.template.loop.named
+
+    def cell_count(self, column: str) -> int:
+        """A series has a cell for each position, and a column outside the loop one for each case."""
+        return self.size if self.looped(column) else len(self.starts)
+
+    def states_of(self, column: str) -> np.ndarray:
+        """For each of its cells, with -1 for a missing one. It is not to be written to."""
+        return self.states.get(column, np.broadcast_to(-1, self.cell_count(column)))
+
+    def by_cell(self, by_case: np.ndarray, column: str) -> np.ndarray:
+        """Something of each case, for each of a column's cells."""
+        return by_case.repeat(self.lengths) if self.looped(column) else by_case
+
+    def by_use(self, by_case: np.ndarray, phase: int) -> np.ndarray:
+        """Something of each case, for each of a phase's uses."""
+        return by_case.repeat(self.lengths, axis=0) if self.repeats(phase) else by_case[self.reaching[phase]]
 
     def at(self, cells: np.ndarray, key: Lagged, phase: int) -> np.ndarray:
         """A column's cells for each use."""
         if key.lag == OUTSIDE:
-            return cells.repeat(self.lengths, axis=0) if self.repeats(phase) else cells[self.reaching[phase]]
+            return self.by_use(cells, phase)
         if self.repeats(phase):
             return np.roll(cells, key.lag, axis=0) if key.lag else cells
         return cells[self.positions(phase) - key.lag]
@@ -92,7 +114,7 @@ class Readings:
                 values[template.name(key, phase)] = (
                     line * np.nan if numbers is None else self.at(numbers, key, phase)
                 )
-                line[self.early if self.repeats(phase) else slice(0)] = -1
+                line[self.skipped(phase)] = -1
         numbered = None if self.repeats(phase) else self.positions(phase) + 1
         return Rows(tuple(template.name(key, phase) for key in keys), states, values, numbered)
 
@@ -110,12 +132,11 @@ class Readings:
         raise kind(message, int(self.steps.rows[position]), column, self.cases.file) from None
 
     def _check(self) -> None:
-        loop = self.template.loop
         if (gaps := self._gaps) is None:
             return
         for column in sorted(self.observed.union(self.likelihoods) - self.template.inputs):
             if (faults := self.undefined(column) & self._given(column)).any():
-                position = int(faults.argmax() if column in loop.named else self.starts[faults.argmax()])
+                position = int(faults.argmax() if self.looped(column) else self.starts[faults.argmax()])
                 cause, place = gaps.cause(column, position)
                 when = f" {position - place:,} step{'s' * (position - place > 1)} later" * (position > place)
                 message = f"this is missing, and {column} is given{when}, which depends on it"
@@ -143,13 +164,11 @@ class Readings:
 
     def undefined(self, column: str) -> np.ndarray:
         """Where a column has no distribution, for want of an input or a measurement: by position, or by case."""
-        looped = column in self.template.loop.named
         if self._gaps is None:
-            return np.zeros(self.size if looped else len(self.starts), bool)
-        flags = self._gaps.flags[self._gaps.lines[column]] & (
-            UNDEFINED | MISSING * (column in self.template.inputs)
-        )
-        return (flags if looped else flags[self.starts]) > 0
+            return np.zeros(self.cell_count(column), bool)
+        bits = UNDEFINED | MISSING * (column in self.template.inputs)
+        flags = self._gaps.flags[self._gaps.lines[column]] & bits
+        return (flags if self.looped(column) else flags[self.starts]) > 0
 
 
 MISSING, UNDEFINED = 1, 2  # bits: a value that children need is not given; some parent has either bit
@@ -168,7 +187,7 @@ class _Gaps(NamedTuple):
         lines = {column: line for line, column in enumerate(template.parents)}
         flags = np.zeros((len(lines), readings.size), np.uint8)
         for column in lacking:
-            places = slice(None) if column in template.loop.named else readings.starts
+            places = slice(None) if readings.looped(column) else readings.starts
             flags[lines[column], places] = (
                 readings.states[column] < 0 if column in readings.states else MISSING
             )

@@ -14,7 +14,7 @@ from ddcompile.errors import EvidenceError, listing
 from ddcompile.inference.results import UnknownKeyError
 from ddcompile.model.readonly import frozen
 from ddcompile.render.sheets import Section, Tabular
-from ddcompile.sequences.evidence import LoopColumns
+from ddcompile.sequences.columns import LoopColumns
 
 
 class ByStep(Mapping[str, Any]):

@@ -34,7 +34,7 @@ def draws_at(point: Point | None) -> Draws | None:
 
 
 class Slicer:
-    """It is immutable but for its cache."""
+    """It plans each phase's `Slice` on demand, and is immutable but for the cache that keeps them."""
 
     def __init__(self, network: Network, cache: Cache) -> None:
         self.template = Template(network)

@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 
+from ddcompile.engine.jit import specialised
 from ddcompile.engine.lanes import WIDTH
 from ddcompile.engine.loop import run_loop
 from ddcompile.engine.loop_layout import ENTERING, LEAVING, PLACES
 from ddcompile.engine.program import DOWNWARD, LOGARITHMS
+from ddcompile.engine.runner import NO_PICKS
 from ddcompile.errors import DataError, EvidenceError
 from ddcompile.inference.row_tables import RowTables
 from ddcompile.inference.rows import Rows
@@ -27,7 +28,7 @@ from ddcompile.sequences.findings import Window
 from ddcompile.sequences.groups import StepGroups
 from ddcompile.sequences.slicer import LEAST_PRODUCT, Tables, log_floor
 from ddcompile.sequences.slices import Slice
-from ddcompile.sequences.sweep import NO_NUMBERS, NO_PICKS, as_runs
+from ddcompile.sequences.sweep import NO_NUMBERS, as_runs
 from ddcompile.sequences.template import Family
 from ddcompile.sequences.weights import Entries, log_entries
 
@@ -166,8 +167,8 @@ class Stepper:
             self.loop, values, values, store, chosen, places, weights, indices, _ONE_STEP, ends, notes, total, reports,
             NO_NUMBERS, NO_PICKS, _LIMITS, 0, task,
         )  # fmt: skip
-        if self._kernel is None:  # Numba would take longer to find the arguments' types than to do the step.
-            self._kernel = run_loop.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
+        if self._kernel is None:
+            self._kernel = specialised(run_loop, arguments)
         self._kernel(*arguments)
         entries, step, tiny = leaving.copy(), total.item(), notes.item(1)
         idle.append(arrays)

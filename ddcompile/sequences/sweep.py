@@ -20,7 +20,7 @@ from ddcompile.engine.lanes import WIDTH
 from ddcompile.engine.loop import run_loop
 from ddcompile.engine.loop_layout import ENTERING, FUTURE, LEAVING, LENGTH, PAST, PLACES, ROW, SLOT, START
 from ddcompile.engine.program import DOWNWARD, LOGARITHMS, TRACE
-from ddcompile.engine.runner import JOB_WORK, MOST_LANE_BYTES
+from ddcompile.engine.runner import JOB_WORK, MOST_LANE_BYTES, NO_PICKS
 from ddcompile.engine.workspaces import empty_nodes
 from ddcompile.sequences.slices import Slice
 
@@ -34,7 +34,6 @@ FEWEST_LANES = 3  # runs that are quicker together than one by one
 EAGER_ROUNDS = 4  # in which all the wrong guesses are put right at once, and not one after the other
 
 NO_NUMBERS = np.zeros(0)
-NO_PICKS = np.zeros((0, 0), np.int32)
 
 
 class Outputs(NamedTuple):
@@ -70,7 +69,7 @@ class Stage(NamedTuple):
         return self.slice.loop.width
 
     def blank(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Messages of ones, and notes, for so many runs."""
+        """Messages of ones for so many runs, and their notes: a weight of one, and that nothing has underflowed."""
         notes = np.zeros((count, 2))
         notes[:, 0] = 1
         return np.full((count, 4, self.width), 0.0 if self.task & LOGARITHMS else 1.0), notes
@@ -175,14 +174,17 @@ def sweep(
     return underflowed
 
 
-def _repeat(stage: Stage, whole: np.ndarray, ends: np.ndarray, remarks: np.ndarray) -> None:
-    """The repeating slice over `whole` cases, as `Stage.run` would do it, but with the long ones cut."""
+def _repeat(stage: Stage, whole: np.ndarray, ends: np.ndarray, case_notes: np.ndarray) -> None:
+    """The repeating slice over `whole` cases, as `Stage.run` would do it, but with the long ones cut.
+
+    `ends` and `case_notes` are the messages and notes of the whole cases.
+    """
     longest = int(whole[:, LENGTH].max(initial=0))
     most = max(STORE_BYTES // (8 * WIDTH * (stage.width + 1)), math.isqrt(longest))
     if longest <= min(LONGEST_UNCUT, most) or (
         not stage.back and whole[:, LENGTH].sum() > 2 * WIDTH * longest
     ):
-        return stage.run(whole, ends, remarks, bool(stage.back), stage.outputs)
+        return stage.run(whole, ends, case_notes, bool(stage.back), stage.outputs)
     stretch = _stretch(stage, whole, most // 4)
     length = min(CHECKPOINT, most)
     if stretch:
@@ -194,7 +196,7 @@ def _repeat(stage: Stage, whole: np.ndarray, ends: np.ndarray, remarks: np.ndarr
     lengths = np.minimum(whole[owners, LENGTH] - offsets, length)
     runs = as_runs(whole[owners, START] + offsets, whole[owners, ROW] + offsets, lengths)
     messages, notes = stage.blank(len(runs))
-    messages[heads], notes[:, 0] = ends, remarks[owners, 0]
+    messages[heads], notes[:, 0] = ends, case_notes[owners, 0]
     cuts = np.flatnonzero(offsets)  # the runs that follow another
     if stretch:
         messages[cuts, ENTERING] = _guess_forward(stage, runs[cuts], stretch)
@@ -206,16 +208,12 @@ def _repeat(stage: Stage, whole: np.ndarray, ends: np.ndarray, remarks: np.ndarr
         stage.run(runs[heads], messages, notes, False, stage.outputs._replace(counts=NO_NUMBERS))
     repair = _Repair(stage, runs, owners, messages, notes)
     stale = repair.forward(cuts) | (not stretch)
-    if (
-        stage.back
-        and repair.backward(cuts, stale, EAGER_ROUNDS if stretch else 0)
-        and stretch
-        and stage.slice.tallied
-    ):
+    redone = stage.back and repair.backward(cuts, stale, EAGER_ROUNDS if stretch else 0)
+    if redone and stretch and stage.slice.tallied:  # The counts came from wrong guesses.
         stage.outputs.counts[:] = 0
         stage.run(runs, messages, notes, True, stage.outputs)
     ends[:, PAST] = messages[heads, PAST]
-    remarks[:, 1] = np.maximum.reduceat(notes[:, 1], heads)
+    case_notes[:, 1] = np.maximum.reduceat(notes[:, 1], heads)
 
 
 def _guess_forward(stage: Stage, runs: np.ndarray, stretch: int) -> np.ndarray:
@@ -244,9 +242,8 @@ def _stretch(stage: Stage, whole: np.ndarray, most: int) -> int:
             break
         offsets = np.linspace(2 * stretch, length - 1, WIDTH).astype(np.int64)
         places = as_runs(start + offsets, row + offsets, 1)
-        ones = stage.blank(1)[0][0, 0]
         # From even odds, what never changes would look forgotten wherever the evidence says nothing of it.
-        tilt = np.linspace(0, -1, len(ones))
+        tilt = np.linspace(0, -1, stage.width)
         messages, notes = stage.blank(WIDTH)
         messages[:, ENTERING] = tilt if stage.task & LOGARITHMS else np.exp(tilt)
         stage.run(
@@ -285,9 +282,8 @@ class _Repair(NamedTuple):
         for number in itertools.count():
             wrong[check] |= ~stage.agree(messages[check, taken], messages[check - direction, made])
             waiting = np.flatnonzero(wrong)
-            if not len(
-                due := self._due(waiting[~underflowed[self.owners[waiting]]], direction, number < rounds)
-            ):
+            due = self._due(waiting[~underflowed[self.owners[waiting]]], direction, number < rounds)
+            if not len(due):
                 break
             fed = due[linked[due]]
             messages[fed, taken] = messages[fed - direction, made]

@@ -1,4 +1,8 @@
-"""The steps of an open loop as families of columns, and the interface between one step and the next."""
+"""An open loop as a dynamic Bayesian network: its first time slices, of which the last repeats, as in a 2-TBN.
+
+A *column* is a series, or a variable outside the loop. The *interface* after a step is what later steps depend on. It
+separates the past from the future, so the forward algorithm's message is a distribution over it.
+"""
 
 from __future__ import annotations
 

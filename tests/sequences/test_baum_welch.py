@@ -6,7 +6,7 @@ from scipy import stats
 
 import ddcompile as ddc
 import ddcompile.learning.methods
-from ddcompile.sequences.chain import Chain
+from ddcompile.sequences import counts as chain_counts
 
 hmm = pytest.importorskip("hmmlearn.hmm")
 
@@ -61,9 +61,9 @@ def peer(at):
 
 
 def counted(monkeypatch, name):
-    """The calls of one question of `Chain`."""
-    calls, method = [], getattr(Chain, name)
-    monkeypatch.setattr(Chain, name, lambda *given: calls.append(1) or method(*given))
+    """The calls of one way to count a slice's entries."""
+    calls, method = [], getattr(chain_counts, name)
+    monkeypatch.setattr(chain_counts, name, lambda *given: calls.append(1) or method(*given))
     return calls
 
 
@@ -71,7 +71,7 @@ def counted(monkeypatch, name):
 @pytest.mark.parametrize("text", [CATEGORICAL, GAUSSIAN], ids=["categorical", "gaussian"])
 def test_a_step_of_em_is_hmmlearns(text, lengths, monkeypatch):
     table, readings = simulated(text == GAUSSIAN, lengths)
-    calls = counted(monkeypatch, "expected_counts")
+    calls = counted(monkeypatch, "_expected")
     for module in ("em", "baum_welch"):  # Rivals would overtake each other between the two fits.
         monkeypatch.setattr(f"ddcompile.learning.{module}.STARTS", 1)
     order = "mean[X]" if text == GAUSSIAN else "P(Y=0 | X)"
@@ -110,7 +110,7 @@ def test_gibbs_on_the_slice_agrees_with_nuts_on_the_circuit(monkeypatch):
     rows = "; ".join(f"{k + 1}: normal({2 * k}, {0.7 + 0.1 * k})" for k in range(STATES))
     model = ddc.parse(f"{CHAIN}for t in 1.. {{ variable Y[t] in real; Y[t] | X[t] ~ {{ {rows} }} }}")
     table, _ = simulated(True, [1000, 1500, 500], 2.0)
-    calls = counted(monkeypatch, "sampled_counts")
+    calls = counted(monkeypatch, "_sampled")
     ours, theirs = (ddc.learn(model, table, method=method, seed=0) for method in ("gibbs", "nuts"))
     assert calls and ours.converged and theirs.converged
     for name, estimate in theirs.parameters().items():

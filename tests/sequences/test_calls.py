@@ -205,6 +205,8 @@ def test_a_fit_answers_about_series(method):
         (WEATHER, {"Temperature": [1, 1e200]}, "Temperature[2]=1e+200 cannot be weighed"),
         (WEATHER, {"Weather": ["dry", "damp"]}, "Weather[2] has no state 'damp'"),
         (WEATHER, {"Weather": [["dry"], ["wet"]]}, "for Weather[1] is ambiguous"),
+        (WEATHER, {"Weather": ["dry", ("dry", ["wet"])]}, "for Weather[2] is ambiguous"),
+        (WEATHER, {"Weather": np.zeros(2, "i4, i4")}, "Weather[1] has no state"),
         (WEATHER, {"Wether[2]": "dry"}, "did you mean 'Weather'"),
         (WEATHER, {"Weather[0]": "dry"}, "the first is Weather[1]"),
         (WEATHER, ["dry"], "maps each series to a list"),
@@ -333,6 +335,17 @@ def test_a_filter_takes_likelihoods_of_any_scale(scale):
         assert belief.marginal("A")[1] == pytest.approx(2.24 / (0.36 + 2.24))
     with pytest.raises(ddc.EvidenceError, match="Day is an input"):
         belief.update({"Day": {0: scale / 2}})
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+@pytest.mark.parametrize("loop", ["for t in 1..", "for t in 1..2"])
+def test_two_likelihoods_of_one_variable_multiply_within_the_range_of_floats(loop, scale):
+    circuit = ddc.parse(f"{loop} {{ variable A[t] in 0..1; A[t] ~ [0.3, 0.7] }}").compile()
+    posterior = circuit.given({"A[2]": {0: scale, 1: 2 * scale}})
+    both = posterior.given({"A[2]": {0: 1 / scale, 1: 3 / scale}})
+    assert both.log_evidence == pytest.approx(np.log(0.3 + 0.7 * 6))
+    with pytest.raises(ddc.EvidenceError, match="past the range of floats"):
+        posterior.given({"A[2]": {0: scale, 1: scale}})
 
 
 def test_a_question_about_one_step_needs_no_unrolling():
