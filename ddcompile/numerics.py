@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 LEAST_LOG = -700.0  # of a float with all its digits
+TINY = 1e-300  # stands for a positive value that has underflowed
 LOG_ROOT_TAU = math.log(math.tau) / 2
 FARTHEST = 1e307  # that a search for a root goes, so that one more step cannot overflow
 SECANT_STEPS = 6  # They finish most searches, and so spare the import of scipy.optimize, which takes 0.3 s.

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # Its submodules load at their first use.
 
-TINY = 1e-300  # stands for a positive value that has underflowed
+from ddcompile.numerics import TINY
+
 # Over this many trials the rounding of 1 - p leaves 13 digits. betaincc keeps all, in nine times the time.
 FEW_TRIALS = 1000
 

@@ -28,7 +28,7 @@ from ddcompile.model.network import Network
 from ddcompile.model.regressions import Integral
 from ddcompile.model.statements import Definition, Draw, FormulaRow, Named, NoisyOr, Row, Table
 from ddcompile.model.variables import Variable
-from ddcompile.numerics import grouped_positions, logarithm
+from ddcompile.numerics import TINY, grouped_positions, logarithm
 
 ROUNDING = 1e-9  # by which a formula's entries may miss a distribution
 
@@ -94,7 +94,7 @@ def is_distribution(row: FormulaRow | Named, given: Mapping[str, np.ndarray]) ->
 
     A parameter's value that leaves the range of floats is excused.
     """
-    from ddcompile.families.named import TINY, valid
+    from ddcompile.families.named import valid
 
     expressions = expressions_of(row)
     values = np.array(np.broadcast_arrays(*(evaluate(e, {}, given, finite=False) for e in expressions)))

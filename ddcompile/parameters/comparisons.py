@@ -14,6 +14,7 @@ from fractions import Fraction
 from ddcompile.model.expressions import (
     COMPARISONS,
     ONE,
+    ZERO,
     Component,
     Expression,
     Number,
@@ -28,7 +29,6 @@ from ddcompile.model.intervals import global_bounds
 from ddcompile.model.linear import Linear, as_expression, as_fraction, linear, log_fraction, product, sort_key
 from ddcompile.model.statements import Parameter
 
-ZERO = Number(0.0)
 KINKS = ("abs", "min", "max")
 MOST_CASES = 5  # kinks and `if`s in one comparison, each of which doubles it
 

@@ -16,9 +16,9 @@ from ddcompile.lowering.graph import Strategy
 from ddcompile.lowering.terms import Term
 from ddcompile.model.expressions import ONE, Expression, evaluate
 from ddcompile.model.statements import Named, Parameter
+from ddcompile.numerics import TINY
 from ddcompile.parameters.counts import log_rising
 from ddcompile.parameters.densities import CALL_WORK, defined, floats
-from ddcompile.parameters.density_bounds import TINY
 from ddcompile.parameters.formulas import Enclosed, Points
 from ddcompile.parameters.reals import LARGEST
 from ddcompile.parameters.tails import Conditional

@@ -33,9 +33,9 @@ from ddcompile.model.expressions import (
 from ddcompile.model.intervals import FLOATS, Interval, bounds
 from ddcompile.model.regressions import Integral
 from ddcompile.model.statements import Named
+from ddcompile.numerics import TINY
 from ddcompile.parameters.budget import USE_NUTS
 
-TINY = 1e-300  # stands for a positive value that has underflowed
 LEAST_GAMMA = 1.4616321449683623  # where the Gamma function has its minimum
 # From here a dispersion or a number of degrees of freedom is as good as infinite, which keeps the bounds tight.
 LIMIT = 1e10

@@ -14,11 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ddcompile.compiler.factors import (
-    TableFactor,
-    connected,
-    union,
-)
 from ddcompile.lowering.graph import Lowering
 from ddcompile.lowering.query import Query
 from ddcompile.lowering.terms import ExpressionLowering, Term
@@ -31,7 +26,6 @@ from ddcompile.model.expressions import (
     Number,
     Operation,
     can_be_undefined,
-    components_of,
     minus,
     operation,
     walk,
@@ -47,8 +41,6 @@ from ddcompile.parameters.level_sets import Level, LevelSet
 from ddcompile.parameters.polynomials import Atom
 from ddcompile.parameters.reals import RealAxis, Support, real_axes
 from ddcompile.parameters.sticks import Stick, break_up, logit, proportion, wanted_sets
-
-MOST_JOINT_STATES = 128  # of level_sets that are checked for being possible together
 
 
 class BetaPrior(NamedTuple):
@@ -77,8 +69,8 @@ class GridLowering:
         expressions: Sequence[Expression],
         query: Query,
     ) -> None:
-        self.graph, self._network = lowering.graph, network
-        self.chains, self._normal = chains, normal
+        self.graph, self.network = lowering.graph, network
+        self.chains, self.normal = chains, normal
         self.terms = ExpressionLowering(
             self.graph, lowering.network, lowering.numbers, self._special, normal.of
         )
@@ -95,9 +87,7 @@ class GridLowering:
             if isinstance(part, Operation) and normal.is_comparison(part):
                 self._levels[part.operands[0]].add(self._level(part))
         sets = (
-            wanted_sets(self._network, expressions, query)
-            if any(len(c) > 2 for c in gridded.values())
-            else {}
+            wanted_sets(self.network, expressions, query) if any(len(c) > 2 for c in gridded.values()) else {}
         )
         self.supports = {name: Support.within(*normal.ranges[name]) for name in gridded if not gridded[name]}
         reals = {}
@@ -121,7 +111,7 @@ class GridLowering:
         return Stick(axis, ((0,), ()), (None, None))
 
     def _break_up(self, name: str, pseudo_counts: Sequence[float], sets: list[frozenset[int]]) -> Stick:
-        label = self._network.parameters[name].components[0] if len(pseudo_counts) == 2 else None
+        label = self.network.parameters[name].components[0] if len(pseudo_counts) == 2 else None
         tree = break_up(
             tuple(range(len(pseudo_counts))),
             sets,
@@ -137,9 +127,9 @@ class GridLowering:
 
     def _special(self, expression: Expression) -> Term | None:
         if isinstance(expression, Component):
-            parameter, position = self._network.components[expression.name]
+            parameter, position = self.network.components[expression.name]
             return self.chains[parameter][position]
-        if not (isinstance(expression, Operation) and self._normal.is_comparison(expression)):
+        if not (isinstance(expression, Operation) and self.normal.is_comparison(expression)):
             return None
         level_set = self._level_set(expression.operands[0])
         passes = 1.0 * (
@@ -151,7 +141,7 @@ class GridLowering:
         """`<=` is `<` unless the two sides can tie, so that no state is left for the boundary alone."""
         function, threshold = test.operands
         assert isinstance(threshold, Number)
-        return Level(Fraction(threshold.value), test.operator == "<=" and self._normal.can_tie(function))
+        return Level(Fraction(threshold.value), test.operator == "<=" and self.normal.can_tie(function))
 
     def _level_set(self, expression: Expression) -> LevelSet:
         if expression not in self.level_sets:
@@ -170,13 +160,13 @@ class GridLowering:
 
     def formula(self, expression: Expression) -> Expression:
         """The expression over shares and leaves."""
-        return self._formula(self._normal.of(expression))
+        return self._formula(self.normal.of(expression))
 
     def _formula(self, expression: Expression) -> Expression:
         """The same for one that is in normal form."""
         if isinstance(expression, Number):
             return Number(float(expression.value))
-        if not self._normal.varies(expression):
+        if not self.normal.varies(expression):
             if expression not in self._leaves:
                 term = self.terms.lowered(expression, "a formula")
                 self._leaves[expression] = leaf = Component(f"leaf {len(self._leaves)}")
@@ -197,14 +187,14 @@ class GridLowering:
         discrete: Linear = {}
         constant = form.get(ONE, Fraction(0))
         for term, coefficient in form.items():
-            if not self._normal.varies(term):
+            if not self.normal.varies(term):
                 discrete |= {} if term == ONE else {term: coefficient}
             elif isinstance(term, Component) and term.name in self.supports:
                 rising = proportion(self.trees[term.name].axis, 0)
                 value = self.supports[term.name].formula(Operation("log", (rising,)), rising)
                 sides[coefficient < 0].append(product([Number(float(abs(coefficient))), value]))
             elif isinstance(term, Component):
-                parameter, position = self._network.components[term.name]
+                parameter, position = self.network.components[term.name]
                 weights[parameter][position] = coefficient
             else:
                 sides[coefficient < 0].append(product([Number(float(abs(coefficient))), self._formula(term)]))
@@ -247,7 +237,7 @@ class GridLowering:
             self.measured = True
             return GridEntry(self.log_entry(row, position, Number(row.at)), density=True)
         arguments = tuple(self.formula(argument) for argument in row.arguments)
-        first = GridEntry(arguments, row, self._network.variables[child])
+        first = GridEntry(arguments, row, self.network.variables[child])
         self.symbols.states.setdefault(first, set()).add(position)
         return first._replace(state=position)
 
@@ -258,10 +248,10 @@ class GridLowering:
     def in_logits(self, expression: Expression) -> Expression:
         """The expression over the grids' logits, leaves and measurements, as densities are."""
         if isinstance(expression, Component):
-            return self.component_in_logits(*self._network.components[expression.name])
+            return self.component_in_logits(*self.network.components[expression.name])
         if not isinstance(expression, Operation):
             return expression
-        if expression.operator in COMPARISONS and any(map(self._normal.varies, expression.operands)):
+        if expression.operator in COMPARISONS and any(map(self.normal.varies, expression.operands)):
             return self.formula(expression)
         return replace(expression, operands=tuple(map(self.in_logits, expression.operands)))
 
@@ -284,28 +274,3 @@ class GridLowering:
         return LogDensity.named(
             row.distribution, list(map(self.in_logits, row.arguments)), measurement, inside
         )
-
-    def rule_out_contradictions(self) -> None:
-        """Where level_sets form a cycle, give no weight to the joint states that cannot occur."""
-        axes = {
-            expression: self.symbols.axes(level_set.both)
-            for expression, level_set in self.level_sets.items()
-            if not (level_set.partial or self._normal.can_tie(expression))
-        }
-        for group in connected(axes.items()):
-            # A level_set of one stick ties it to the constants, which count as one more node.
-            links = [axes[expression] + (-1,) * (len(axes[expression]) == 1) for expression in group]
-            cyclic = sum(map(len, links)) >= len(links) + len(union(*links))
-            scope = tuple(self.level_sets[expression].variable for expression in group)
-            if (
-                cyclic
-                and sum(len(axes[e]) > 1 for e in group) > 1
-                and self.graph.entries(scope) <= MOST_JOINT_STATES
-            ):
-                owners = union(self._network.components[name][0] for name in components_of(*group))
-                possible = level_sets.possible_together(
-                    [(expression, self.level_sets[expression].levels) for expression in group],
-                    [self._network.parameters[name] for name in owners],
-                )
-                if not possible.all():
-                    self.graph.add(TableFactor(scope, possible, source="comparisons"))

@@ -194,7 +194,7 @@ class Integrand:
             found.append(union(*(symbols.scope(*entry.expressions) for entry in entries)))
         found += (each.scope for each in (*self._densities, *self.conjugates.values()))  # type: ignore[attr-defined]
         found += (
-            (*symbols.scope(level_set.both), level_set.variable)
+            (*symbols.scope(level_set.function), level_set.variable)
             for level_set in self.onto_grids.level_sets.values()
         )
         found += ((*symbols.scope(summand.formula), summand.switch) for summand in self.summands)
@@ -241,7 +241,9 @@ class Integrand:
         Of the CPTs in `apart`, each answer involves one at most, and the others sum to one.
         """
         shown = list(shown)
-        compared = self.symbols.axes(*(level_set.both for level_set in self.onto_grids.level_sets.values()))
+        compared = self.symbols.axes(
+            *(level_set.function for level_set in self.onto_grids.level_sets.values())
+        )
         degrees = dict.fromkeys(self.priors, 0.0) | dict.fromkeys(union(compared, *shown), math.inf)
         highest = dict.fromkeys(self.priors, 0.0)
         for key, table in self._degrees.items():
@@ -310,7 +312,7 @@ class Integrand:
         weights += (each.over(points) for each in (*self._densities, *self.conjugates.values()))  # type: ignore[attr-defined]
         tables = Tables(list(merged(weights, points)), [], [])
         for level_set in self.onto_grids.level_sets.values():
-            if len(self.symbols.axes(level_set.both)) == 1:
+            if len(self.symbols.axes(level_set.function)) == 1:
                 tables.exact.append(level_sets.exact_table(level_set, points))
             else:
                 tables.fractions.append(level_sets.fraction_table(level_set, points))

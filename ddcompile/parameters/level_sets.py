@@ -7,7 +7,7 @@ crosses the boxes that points stand for. Each box then gives each state the frac
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -15,7 +15,6 @@ import numpy as np
 
 from ddcompile.compiler.factors import Scope, aligned
 from ddcompile.errors import TooLargeError
-from ddcompile.language.refuting import refuted
 from ddcompile.model import logarithmic
 from ddcompile.model.expressions import (
     Component,
@@ -23,12 +22,9 @@ from ddcompile.model.expressions import (
     Number,
     Operation,
     components_of,
-    evaluate,
-    map_operands,
 )
 from ddcompile.model.intervals import LOGARITHMS, Interval, bounds
 from ddcompile.model.linear import log_fraction
-from ddcompile.model.statements import Parameter
 from ddcompile.numerics import logarithm
 from ddcompile.parameters.formulas import Enclosed, Points, Symbols, hull
 from ddcompile.parameters.grids import AdaptiveGrid, log_sigmoids
@@ -41,7 +37,6 @@ MOST_INTERVALS = 512  # past this many, only those in which the state is seen to
 MOST_ROOTS = 4096
 TOUCHING = 1e-14  # bounds that overlap by this share of their logarithms only touch
 TOO_CURVED = 0.5  # a level_set that bends by this share of its change across a box gives unresolved fractions
-WITNESSES = 2048  # random values of the parameters, which show most joint states of level_sets to be possible
 
 
 class Level(NamedTuple):
@@ -64,7 +59,7 @@ class LevelSet(NamedTuple):
     partial: bool
 
     @property
-    def both(self) -> Expression:
+    def function(self) -> Expression:
         return Operation("-", (self.positive, self.negative))
 
     def state(self, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
@@ -115,7 +110,7 @@ def roots(level_set: LevelSet, symbols: Symbols, sizes: Sequence[int], name: str
 
     Interval bisection: an interval is given up only once its bounds show that the state cannot change in it.
     """
-    real = not symbols.reals.isdisjoint(symbols.axes(level_set.both))
+    real = not symbols.reals.isdisjoint(symbols.axes(level_set.function))
     match level_set.positive, level_set.negative:
         case Operation("log", (Component(),)), Number(0.0) if real:
             return [float(t) for t, _ in level_set.levels]
@@ -126,13 +121,13 @@ def roots(level_set: LevelSet, symbols: Symbols, sizes: Sequence[int], name: str
             return [sign * (log_fraction(t) - log_fraction(1 - t)) for t, _ in level_set.levels if 0 < t < 1]
     far, sides = (math.asinh(LARGEST), RealGrid.sides) if real else (FAR, log_sigmoids)
 
-    scope = symbols.discrete(level_set.both)
+    scope = symbols.discrete(level_set.function)
     shape = [sizes[variable] for variable in scope]
     leaves = {
         leaf: logarithmic.from_float(
             np.broadcast_to(aligned(np.asarray(term.values), term.scope, scope), shape).ravel()
         )
-        for leaf in components_of(level_set.both)
+        for leaf in components_of(level_set.function)
         if (term := symbols.leaves.get(leaf))
     }
     cases = np.arange(math.prod(shape))
@@ -144,10 +139,12 @@ def roots(level_set: LevelSet, symbols: Symbols, sizes: Sequence[int], name: str
         given = {leaf: values[cases, None].repeat(SECTIONS + 1, axis=1) for leaf, values in leaves.items()}
         given |= {
             key: logs[symbols.proportions[key][1]]
-            for key in components_of(level_set.both)
+            for key in components_of(level_set.function)
             if key not in leaves
         }
-        boxes = {key: hull(given[key][:, :-1], given[key][:, 1:]) for key in components_of(level_set.both)}
+        boxes = {
+            key: hull(given[key][:, :-1], given[key][:, 1:]) for key in components_of(level_set.function)
+        }
         states = level_set.state(
             *(logarithmic.evaluate(side, given) for side in (level_set.positive, level_set.negative))
         )
@@ -169,7 +166,7 @@ def roots(level_set: LevelSet, symbols: Symbols, sizes: Sequence[int], name: str
 
 def exact_table(level_set: LevelSet, points: Points) -> Enclosed:
     """For a level_set of one stick. Each point has the state of the middle of its piece."""
-    scope = points.symbols.scope(level_set.both)
+    scope = points.symbols.scope(level_set.function)
     grid = points.grids[scope[-1]]
     assert isinstance(grid, AdaptiveGrid)
     # A piece may be very long, and a place near the prior's centre is the one that floats hold best.
@@ -177,7 +174,7 @@ def exact_table(level_set: LevelSet, points: Points) -> Enclosed:
     inset = np.minimum((highs - lows) / 2, 0.1)
     middles = np.empty(len(grid.positions))
     middles[grid.cells] = np.clip(0.0123, lows + inset, highs - inset)[grid.pieces]
-    given = points.given(level_set.both, scope, lambda _: grid.sides(grid.logits(middles)))
+    given = points.given(level_set.function, scope, lambda _: grid.sides(grid.logits(middles)))
     states = level_set.state(
         logarithmic.evaluate(level_set.positive, given), logarithmic.evaluate(level_set.negative, given)
     )
@@ -187,7 +184,7 @@ def exact_table(level_set: LevelSet, points: Points) -> Enclosed:
 
 def fraction_table(level_set: LevelSet, points: Points) -> Enclosed:
     """For a level_set of several sticks."""
-    scope = points.symbols.scope(level_set.both)
+    scope = points.symbols.scope(level_set.function)
     shape = points.shape(scope)
     states = np.arange(points.sizes[level_set.variable])
     positive, negative = points.bounds(level_set.positive, scope), points.bounds(level_set.negative, scope)
@@ -228,7 +225,7 @@ def _fractions_below(
     since those are nearly linear in a grid's tails.
     """
     shape = points.shape(scope)
-    axes = points.symbols.axes(level_set.both)
+    axes = points.symbols.axes(level_set.function)
     centres = {
         axis: grid.sides(grid.logits(grid.intervals.mean(axis=0)))
         for axis in axes
@@ -283,43 +280,3 @@ def _trapezoid_tail(distance: np.ndarray, first: np.ndarray, second: np.ndarray)
     corner = (wide + narrow) / 2 - distance
     tail = np.where(corner < narrow, corner**2 / (2 * wide * narrow), 0.5 - distance / wide)
     return np.where(corner <= 0, 0.0, tail)
-
-
-def possible_together(
-    level_sets: Sequence[tuple[Expression, Sequence[Level]]], parameters: Sequence[Parameter]
-) -> np.ndarray:
-    """For level_sets over components alone, 0 for each joint state that is proved impossible, and otherwise 1.
-
-    Fractions are found for each level_set apart, so without this `a < b`, `b < c` and `c < a` could all hold in a box.
-    """
-    level_sets = [(_in_floats(expression), levels) for expression, levels in level_sets]
-    random = np.random.default_rng(0)
-    given: dict = {}
-    for parameter in parameters:
-        if not parameter.simplex:  # Values that its prior does not allow only prove less.
-            given[parameter.name] = random.standard_cauchy(WITNESSES)
-            continue
-        draws = random.dirichlet(np.full(len(parameter.components), 0.5), WITNESSES)
-        given |= dict(zip(parameter.components, draws.T, strict=True))
-    possible = np.zeros([len(levels) + 1 for _, levels in level_sets])
-    states = (
-        np.searchsorted([float(t) for t, _ in levels], evaluate(e, {}, given)) for e, levels in level_sets
-    )  # type: ignore[arg-type]
-    possible[tuple(states)] = 1
-
-    def tests(joint: Sequence[int]) -> Iterator[Expression]:
-        for (expression, levels), state in zip(level_sets, joint, strict=True):
-            if state > 0:
-                yield Operation(">", (expression, Number(float(levels[state - 1].threshold))))
-            if state < len(levels):
-                yield Operation("<", (expression, Number(float(levels[state].threshold))))
-
-    for joint in np.argwhere(possible == 0).tolist():
-        possible[tuple(joint)] = not refuted(list(tests(joint)), parameters)
-    return possible
-
-
-def _in_floats(expression: Expression) -> Expression:
-    if isinstance(expression, Number):
-        return Number(float(expression.value))
-    return map_operands(expression, _in_floats)

@@ -13,13 +13,13 @@ from ddcompile.lowering.terms import Term
 from ddcompile.model.network import Network
 from ddcompile.model.rows import expressions_of, parameters_of
 from ddcompile.model.statements import Draw, FormulaRow, Named, Row, Table
+from ddcompile.parameters.bernstein import entry_polynomial
 from ddcompile.parameters.measured import MeasuredRows
 from ddcompile.parameters.polynomials import (
     MOST_TERMS,
     Atom,
     Polynomial,
     Source,
-    entry_polynomial,
     substituted,
 )
 
@@ -132,14 +132,14 @@ class Likelihood:
             self._keep(Polynomial.of([([(atom, 1)], 0.0)]), count)
 
     def measure(self, rows: MeasuredRows) -> None:
-        """Multiply by these rows. Tosses of one coin are counted, if its sides are polynomials."""
-        if coin := rows.coin():
-            sides = [((coin[0], rows.child), side) for side in (0, 1)]
-            if all(self.atoms.value(side) is not None for side in sides):
-                self.log_constant += coin[3]
-                for side, count in zip(sides, coin[1:3], strict=True):
+        """Multiply by these rows. Binomial rows are counted as Bernoulli trials, if their chance is a polynomial."""
+        if trials := rows.trials():
+            outcomes = [((trials.row, rows.child), state) for state in (0, 1)]
+            if all(self.atoms.value(outcome) is not None for outcome in outcomes):
+                self.log_constant += trials.log_ways
+                for outcome, count in zip(outcomes, trials.counts, strict=True):
                     if count:
-                        self.observe(side, count)
+                        self.observe(outcome, count)
                 return
         self.rows.append(rows)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ from ddcompile.model.expressions import (
 from ddcompile.model.linear import product
 from ddcompile.model.rows import expressions_of, row_at
 from ddcompile.model.statements import FormulaRow, Named
+from ddcompile.parameters.bernstein import bernoulli_row
 from ddcompile.parameters.budget import USE_NUTS
 
 MOST_BOUNDARIES = 256  # rows that each compare a measurement with a continuous parameter
@@ -101,8 +102,8 @@ class MeasuredRows(NamedTuple):
             condition = Operation("and", (self.condition, holds))
             yield from self._replace(row=row, condition=condition)._unchosen(depth - 1)
 
-    def coin(self) -> tuple[FormulaRow, float, float, float] | None:
-        """If the rows all toss one coin: that coin, its misses and hits, and ln of the ways to order them."""
+    def trials(self) -> Trials | None:
+        """If the rows are binomials that all have one chance."""
         match self.row:
             case Named("binomial", (trials, chance)) if not (components_of(trials) or variables_of(chance)):
                 hits = self.measurement
@@ -110,8 +111,8 @@ class MeasuredRows(NamedTuple):
                 ways = densities.log_density(Named("binomial", (trials, Number(0.5))), hits)
                 log_ways = self.total(ways) + np.log(2) * self.total(trials)
                 if not comparisons([chance], components_of(chance)):
-                    sides = Operation("-", (ONE, chance)), chance
-                    return FormulaRow(sides), self.total(misses), self.total(hits), float(log_ways)
+                    counts = self.total(misses), self.total(hits)
+                    return Trials(bernoulli_row(chance), counts, float(log_ways))
         return None
 
     def exposure(self) -> Exposure | None:
@@ -130,6 +131,14 @@ class MeasuredRows(NamedTuple):
         return None
 
 
+class Trials(NamedTuple):
+    """Bernoulli trials: the `counts` of failures and of successes, and ln of the rows' binomial coefficients."""
+
+    row: FormulaRow
+    counts: tuple[float, float]
+    log_ways: float
+
+
 class Exposure(NamedTuple):
     """A row's log density is `events * ln(rate) - time * rate + log_constant`."""
 
@@ -139,9 +148,7 @@ class Exposure(NamedTuple):
     log_constant: Expression
 
 
-def comparisons(
-    expressions: tuple[Expression, ...] | list[Expression], continuous: Container[str]
-) -> list[Expression]:
+def comparisons(expressions: Iterable[Expression], continuous: Container[str]) -> list[Expression]:
     """Those that mention one of these components."""
     return [
         part

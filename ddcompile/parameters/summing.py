@@ -18,15 +18,12 @@ from ddcompile.lowering.structure import tied
 from ddcompile.lowering.terms import ExpressionLowering, Term
 from ddcompile.model.densities import within_support
 from ddcompile.model.expressions import (
-    COMPARISONS,
     Component,
     Expression,
     Number,
-    Operation,
     components_of,
     parts,
     variables_of,
-    walk,
 )
 from ddcompile.model.linear import as_products, degree
 from ddcompile.model.network import Network
@@ -37,11 +34,13 @@ from ddcompile.model.statements import Draw, FormulaRow, Named, Row, Table
 from ddcompile.parameters import chain
 from ddcompile.parameters.budget import Budget
 from ddcompile.parameters.comparisons import NormalForm
+from ddcompile.parameters.contradictions import rule_out_contradictions
 from ddcompile.parameters.counts import as_draws, collapse, log_moment
 from ddcompile.parameters.grid_lowering import GridLowering
 from ddcompile.parameters.hierarchy import Hierarchy
 from ddcompile.parameters.integrand import Integrand
 from ddcompile.parameters.likelihood import Copy, Likelihood, Use
+from ddcompile.parameters.measured import comparisons
 from ddcompile.parameters.polynomials import Atom
 from ddcompile.parameters.strategy import Choice, Enumerated, Quadrature, SumChain, choose
 
@@ -132,12 +131,8 @@ class _Summing:
             required |= self._required_by_hierarchy(required)
             tests += self.hierarchy.comparisons()
         groups = [*self.data.groups.values(), *self.seen.groups.values()]
-        comparisons = (
-            p for test in tests for p in walk(test) if isinstance(p, Operation) and p.operator in COMPARISONS
-        )
-        compared = frozenset(
-            names for part in comparisons if len(names := frozenset(parameters_of(network, [part]))) > 1
-        )
+        joined = (parameters_of(network, [test]) for test in comparisons(tests, network.components))
+        compared = frozenset(frozenset(names) for names in joined if len(names) > 1)
         choice = choose(
             self.atoms,
             self.uses,
@@ -149,19 +144,19 @@ class _Summing:
             self.budget,
             self.cache,
         )
-        integrand, normal = self._integrand(choice, tests)
+        integrand = self._integrand(choice, tests)
         lowering.terms = integrand.onto_grids.terms
         lowering.add_definitions(kept)
         lowering.add_undirected()
         summands: list[list[Summand]] = [[] for _ in questions]
         for number, question in enumerate(questions):
             for part in question:
-                if part not in drawn and normal.varies(part):
+                if part not in drawn and integrand.onto_grids.normal.varies(part):
                     integrand.add_summand(number, part)
                 else:
                     summands[number].append(drawn.get(part) or lowering.summand(part))
         self._add_uses(choice, integrand)
-        integrand.onto_grids.rule_out_contradictions()
+        rule_out_contradictions(integrand.onto_grids)
         self.graph.log_constant += self.seen.log_constant + log_moments(network, self.seen.counts, self.cache)
         lowered = replace(lowering.finish(summands), counts=read_only(self.seen.counts))
         return Draft(lowered, integrand if choice.gridded or integrand.scopes() else None)
@@ -307,7 +302,7 @@ class _Summing:
                 values = np.broadcast_to(values, copy.graph.shape(factor.scope))[picked]
                 graph.add(TableFactor(scope, values, NONE, factor.logarithmic, "data"))
 
-    def _integrand(self, choice: Choice, tests: Sequence[Expression]) -> tuple[Integrand, NormalForm]:
+    def _integrand(self, choice: Choice, tests: Sequence[Expression]) -> Integrand:
         """Put the chosen parameters on their chains and sticks."""
         gridded: dict[str, tuple[float, ...]] = {}
         chains: dict[str, tuple[Term, ...]] = {}
@@ -339,7 +334,7 @@ class _Summing:
         )
         for name, tree in onto_grids.trees.items():
             self.lowering.strategy[name] = Quadrature(tree, support=onto_grids.supports.get(name))
-        return Integrand(onto_grids, self.budget.work), normal
+        return Integrand(onto_grids, self.budget.work)
 
     def _is_gridded_row(self, source: object, choice: Choice) -> bool:
         return isinstance(source, tuple) and choice.gridded.issuperset(self.atoms.parameters(source))
