@@ -76,7 +76,7 @@ def add_chain(graph: GraphBuilder, steps: Sequence[int], name: str, total: int) 
 
 
 class Sweep(NamedTuple):
-    """One parameter on the paper's grid. `probabilities` has axes (component, position)."""
+    """One parameter on the lattice of its `resolution`. `probabilities` has axes (component, position)."""
 
     values: np.ndarray
     probabilities: np.ndarray
@@ -88,7 +88,7 @@ class Sweep(NamedTuple):
 
 
 def means(parameter: Parameter, pseudo_counts: tuple[float, ...], cache: Cache) -> Sequence[float]:
-    """Of a parameter with these pseudo-counts in place of its own."""
+    """Of a parameter with these pseudo-counts in place of those declared."""
     if parameter.resolution:
         return sweep(parameter, pseudo_counts, cache).means.tolist()
     weight = sum(pseudo_counts)

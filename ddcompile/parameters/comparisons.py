@@ -1,7 +1,7 @@
 """Comparisons of continuous parameters in one normal form, so that those on one boundary can never disagree.
 
-The form is `margin < threshold` or `margin <= threshold`, perhaps under a `not`. So `a < b`, `b > a`, `a / b >= 1` and
-`abs(a - b) < 0.001` all have the margin a - b. The kinks of `abs`, `min` and `max` become comparisons too.
+The form is `function < threshold` or `function <= threshold`, perhaps under a `not`. So `a < b`, `b > a`, `a / b >= 1`
+and `abs(a - b) < 0.001` all test a - b. The kinks of `abs`, `min` and `max` become comparisons too.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class NormalForm:
     """For expressions in which these parameters are continuous."""
 
     def __init__(self, parameters: Iterable[Parameter], ranges: Ranges) -> None:
-        # Each component's fellows, with which it adds to one.
+        # For each component, all those of its Dirichlet, which add to one.
         self.continuous = {
             name: each.components if each.simplex else ()
             for each in parameters
@@ -54,7 +54,7 @@ class NormalForm:
         return any(name in self.continuous for name in uncompared_components(expression))
 
     def is_comparison(self, expression: Expression) -> bool:
-        """Whether a part of a normal form compares a margin."""
+        """Whether a part of a normal form compares a function of continuous components."""
         return (
             isinstance(expression, Operation)
             and expression.operator in COMPARISONS
@@ -122,7 +122,7 @@ class NormalForm:
             test, *branches = (choice if choice.operator == "if" else self._as_choice(choice)).operands
             cases = (self._compare(operator, _replaced(gap, choice, branch), ZERO) for branch in branches)
             return Operation("if", (test, *cases))
-        return self._margin(operator, linear(gap))
+        return self._below_zero(operator, linear(gap))
 
     def _choices(self, expression: Expression) -> Iterator[Operation]:
         """The kinks and `if`s outside every inner comparison, the outermost first."""
@@ -132,7 +132,7 @@ class NormalForm:
             for operand in expression.operands:
                 yield from self._choices(operand)
 
-    def _margin(self, operator: str, form: Linear) -> Expression:
+    def _below_zero(self, operator: str, form: Linear) -> Expression:
         """The test that `form` is below zero."""
         threshold = -form.pop(ONE, Fraction(0))
         for term in list(form):
@@ -145,14 +145,14 @@ class NormalForm:
         if not (terms and self.varies(terms[0])):
             return Operation(operator, (as_expression(form), Number(float(threshold))))
         scale = form[terms[0]]
-        margin = {term: form[term] / scale for term in terms}
+        scaled = {term: form[term] / scale for term in terms}
         threshold /= scale
         if scale < 0:
             operator = "<=" if operator == "<" else "<"
-        if sides := _inverted(margin, threshold, self.ranges):
+        if sides := _inverted(scaled, threshold, self.ranges):
             test = self._compare(operator, *sides)
         else:
-            test = Operation(operator, (as_expression(margin), Number(threshold)))  # type: ignore[arg-type]
+            test = Operation(operator, (as_expression(scaled), Number(threshold)))  # type: ignore[arg-type]
         return Operation("not", (test,)) if scale < 0 else test
 
 
@@ -196,12 +196,12 @@ def _rising(term: Expression, ranges: Ranges) -> tuple[object, Expression] | Non
     return None
 
 
-def _inverted(margin: Linear, threshold: Fraction, ranges: Ranges) -> tuple[Expression, Expression] | None:
+def _inverted(form: Linear, threshold: Fraction, ranges: Ranges) -> tuple[Expression, Expression] | None:
     """The same two sides without a ratio or an increasing function around them, if there is one."""
-    first, *others = margin
+    first, *others = form
     rising = _rising(first, ranges)
     if others:
-        other = _rising(others[0], ranges) if not threshold and list(margin.values()) == [1, -1] else None
+        other = _rising(others[0], ranges) if not threshold and list(form.values()) == [1, -1] else None
         return (rising[1], other[1]) if rising and other and rising[0] == other[0] else None
     if isinstance(first, Operation) and first.operator == "/" and _never_negative(first.operands[1], ranges):
         return first.operands[0], product([Number(threshold), first.operands[1]])  # type: ignore[arg-type]

@@ -21,10 +21,10 @@ from ddcompile.parameters.counts import log_rising
 from ddcompile.parameters.densities import CALL_WORK, defined, floats
 from ddcompile.parameters.formulas import Enclosed, Points
 from ddcompile.parameters.reals import LARGEST
-from ddcompile.parameters.tails import Conditional
+from ddcompile.parameters.tails import ConditionalMoments
 
 GAMMA_WORK = 150  # for one rising factorial at one point
-LEAST_LOG = -600.0  # smaller pseudo-counts are raised together to here, where only their ratios matter
+LEAST_LOG_COUNT = -600.0  # smaller pseudo-counts are raised together to here, where only their ratios matter
 
 
 def conjugate_prior(parameter: Parameter) -> Named | None:
@@ -82,11 +82,11 @@ class Conjugate(Strategy):
         prior = np.array([np.broadcast_to(log, shape).ravel() for log in logs])
         with np.errstate(all="ignore"):
             if self.simplex:
-                prior -= np.minimum(prior.max(axis=0) - LEAST_LOG, 0)
+                prior -= np.minimum(prior.max(axis=0) - LEAST_LOG_COUNT, 0)
             added = np.array([np.broadcast_to(count, shape).ravel() for count in counts])
             return np.fmin(np.fmax(np.exp(prior), TINY), 1 / TINY) + added
 
-    def moments(self, arguments: np.ndarray, position: int) -> Conditional:
+    def moments(self, arguments: np.ndarray, position: int) -> ConditionalMoments:
         """A component's mean and standard deviation at each entry."""
         with np.errstate(all="ignore"):
             if not self.simplex:

@@ -1,4 +1,8 @@
-"""Choosing between splits and grids for each independent set of groups, from shapes alone."""
+"""How to sum out the cases that have hidden values, chosen from shapes alone.
+
+Each group of equal cases is a power of a polynomial. Groups that share parameters are either multiplied out into
+counts (`expansion.py`), which is exact, or evaluated on their parameters' grids (`tabulation.py`).
+"""
 
 from __future__ import annotations
 
@@ -21,10 +25,10 @@ from ddcompile.parameters.tabulation import Tabulation
 
 # Costs are in entries of the tables that a way needs.
 BYTES_PER_ENTRY = 64  # with the temporaries that make it
-ALWAYS_EXPANDED = 1e6  # splits are exact, so up to here they win even over a smaller grid
+ALWAYS_EXPANDED = 1e6  # expansion is exact, so up to here it wins even over a smaller grid
 USUAL_POINTS = 40  # of an adaptive grid that is fine enough
 ROUNDS = 4  # refining a grid costs about this many times its last tables
-GRID_ENTRY = 8  # how many entries of a table of splits cost as much as one on a grid that is refined
+GRID_ENTRY = 8  # how many entries of an expansion cost as much as one on a grid that is refined
 # Counts are tabulated over what they depend on up to this many entries, and chained beyond.
 SHARED_TABLE = 2**22
 WHOLE_ATOMS = 64  # groups with more atoms than this are multiplied together only if they share them all
@@ -33,14 +37,14 @@ ADVICE = "Sample the posterior with ddc.learn(method='gibbs')."
 
 
 class GroupPlan(NamedTuple):
-    """The blocks to multiply out, and the sets of groups to tabulate, each over the grids of its parameters."""
+    """The products to multiply out, and the sets of groups to tabulate, each over the grids of its parameters."""
 
-    blocks: list[GroupProduct]
+    products: list[GroupProduct]
     tables: list[Tabulation]
 
     def size(self) -> float:
-        """In bytes, once the blocks are multiplied out."""
-        terms = (block.size * (2 if block.dense else 1 + len(block.box)) for block in self.blocks)
+        """In bytes, once the products are multiplied out."""
+        terms = (product.size * (2 if product.dense else 1 + len(product.box)) for product in self.products)
         return 8 * sum(terms) + sum(table.coefficients.nbytes + table.powers.nbytes for table in self.tables)
 
 
@@ -66,7 +70,7 @@ def plan_groups(
     for sets in connected((names, names) for names in alike):
         joined = {names: alike[names] for names in sets}
         gridless = all(names.isdisjoint(gridded) for names in sets)
-        by_expansion, blocks = _expansion_cost(atoms, list(joined.values()), gridded, most, budget.work)
+        by_expansion, products = _expansion_cost(atoms, list(joined.values()), gridded, most, budget.work)
         enough = gridless and by_expansion <= min(ALWAYS_EXPANDED, most)
         by_grids = math.inf if enough else _tabulation_cost(atoms, joined, most, budget.work)
         if min(by_expansion, by_grids) > most:
@@ -74,12 +78,12 @@ def plan_groups(
             raise TooLargeError(
                 "too much is hidden in the data to sum out exactly", variables=blamed, advice=ADVICE
             )
-        # Splits would only multiply a table that is there already.
+        # An expansion would only multiply a table that is there already.
         shared = by_grids <= most and any(map(frozenset().union(*sets).issubset, compared))
         if not shared and by_expansion <= min(
             max(GRID_ENTRY * by_grids, ALWAYS_EXPANDED) if gridless else by_grids, most
         ):
-            plan.blocks.extend(blocks)
+            plan.products.extend(products)
         else:
             plan.tables.extend(Tabulation(some, budget.memory) for some in joined.values())
     return plan
@@ -147,26 +151,28 @@ def _expansion_cost(
     choices = [[GroupProduct(groups, first) for groups in alike]]
     if len(alike) > 1 and len(every_atom) <= WHOLE_ATOMS:
         choices.append([GroupProduct(everything, first)])
-    costs = [_blocks_cost(atoms, blocks, first, most, most_work) for blocks in choices]
+    costs = [_products_cost(atoms, products, first, most, most_work) for products in choices]
     return min(costs), choices[costs.index(min(costs))]
 
 
-def _blocks_cost(
-    atoms: Atoms, blocks: list[GroupProduct], gridded: Collection[object], most: float, most_work: float
+def _products_cost(
+    atoms: Atoms, products: list[GroupProduct], gridded: Collection[object], most: float, most_work: float
 ) -> float:
     """The work of multiplying out, or the tables that then weigh each parameter by its counts."""
     expansion = max(
-        _as_entries(sum(block.work for block in blocks), most, most_work),
-        *(max(b.widest, b.size) for b in blocks),
+        _as_entries(sum(product.work for product in products), most, most_work),
+        *(max(product.widest, product.size) for product in products),
     )
-    if expansion > most or (len(blocks) == 1 and not gridded and expansion <= ALWAYS_EXPANDED):
+    if expansion > most or (len(products) == 1 and not gridded and expansion <= ALWAYS_EXPANDED):
         return expansion
     sketch, seen = _Sketch(0), defaultdict(list)
-    for block in blocks:
-        sketch.table(scope := [sketch.variable("split", size) for size in block.shape])
-        for source, forms in block.forms(sketch, scope):
-            used = list(union(*(slopes for _, slopes in forms.values()))) if block.dense else scope
-            seen[source].append((used, {position: int(block.reach[source, position]) for position in forms}))
+    for product in products:
+        sketch.table(scope := [sketch.variable("split", size) for size in product.shape])
+        for source, forms in product.forms(sketch, scope):
+            used = list(union(*(slopes for _, slopes in forms.values()))) if product.dense else scope
+            seen[source].append(
+                (used, {position: int(product.reach[source, position]) for position in forms})
+            )
     # Each atom's counts are held too, and again with their parameter.
     expansion = max(
         expansion,
@@ -201,10 +207,8 @@ def _sketch_counts(sketch: _Sketch, uses: list[tuple[list[int], dict[int, int]]]
             for position, most in reach.items():
                 sketch.table([*used, step := sketch.variable("count", most + 1)])
                 if position in sums:
-                    before, step = (
-                        (sums[position], step),
-                        sketch.variable("count", sketch.sizes[sums[position]] + most),
-                    )
+                    before = sums[position], step
+                    step = sketch.variable("count", sketch.sizes[sums[position]] + most)
                     sketch.add(Sum((step, *before), 0))
                 sums[position] = step
         scope = list(sums.values())

@@ -15,7 +15,7 @@ from ddcompile.errors import TooLargeError
 from ddcompile.lowering.terms import Term, total
 from ddcompile.parameters.costs import ADVICE, SHARED_TABLE, quick_memory
 from ddcompile.parameters.likelihood import Atoms, Use
-from ddcompile.parameters.polynomials import Polynomial, Source, number_lines
+from ddcompile.parameters.polynomials import Polynomial, Source, equal_rows
 from ddcompile.parameters.strategy import CollapsedCounts
 
 # Counts are tabulated over the variables that they depend on, up to this many entries, and chained beyond. Chains
@@ -24,7 +24,7 @@ LONE_TABLE = 2**10
 HUGE_PSEUDO_COUNT = 1e6  # from here two logarithms of Gamma cancel, and SciPy has a series for ln Beta
 WORTH_PLANNING = 2**23  # entries in the tables of counts, which are not filled in unless a plan fits
 
-Tallies = list[list[Term]]  # for each component, the terms that add to its count
+CountTerms = list[list[Term]]  # for each component, the terms that add to its count
 
 
 def as_draws(graph: GraphBuilder, atoms: Atoms, uses: Sequence[Use]) -> Iterator[Use]:
@@ -32,7 +32,7 @@ def as_draws(graph: GraphBuilder, atoms: Atoms, uses: Sequence[Use]) -> Iterator
     mixtures = [polynomial for use in uses for polynomial in atoms.mixtures(use) or ()]
     counts = [count for use in uses for count in use.counts.values()]
     terms = Polynomial.of([([], 0.0), *(term for polynomial in mixtures for term in polynomial.terms())])
-    monomials, firsts = number_lines(terms.powers)
+    monomials, firsts = equal_rows(terms.powers)
     child, scope = uses[0].source[1], counts[0].scope
     choice = graph.auxiliary(f"a term of {child}", len(firsts))
     graph.reserve((*scope, choice), f"a row of {child}")
@@ -56,12 +56,12 @@ def collapse(
 ) -> dict[str, CollapsedCounts]:
     """Add a factor for each parameter, over all that its counts depend on."""
     most = SHARED_TABLE if len(draws) > 1 else LONE_TABLE
-    tallies = {
-        name: _tallies(graph, name, len(pseudo_counts[name]), uses, most) for name, uses in draws.items()
+    summands = {
+        name: _count_terms(graph, name, len(pseudo_counts[name]), uses, most) for name, uses in draws.items()
     }
-    scopes = {name: _scope(terms) for name, (terms, _) in tallies.items()}
+    scopes = {name: _scope(terms) for name, (terms, _) in summands.items()}
     for name, scope in scopes.items():
-        graph.reserve(scope, f"the tie on {name}", len(tallies[name][0]) + 2)
+        graph.reserve(scope, f"the tie on {name}", len(summands[name][0]) + 2)
     if sum(map(graph.entries, scopes.values())) > WORTH_PLANNING:
         blanks = (TableFactor(scope, np.ones(())) for scope in scopes.values())
         sketch = replace(graph, factors=[*graph.factors, *blanks]).build()
@@ -69,36 +69,36 @@ def collapse(
             raise TooLargeError(
                 "the parameters are tied too widely", needed, graph.memory, list(scopes), ADVICE
             )
-    return {name: _weighted(graph, name, pseudo_counts[name], *tallies[name]) for name in draws}
+    return {name: _weighted(graph, name, pseudo_counts[name], *summands[name]) for name in draws}
 
 
-def _scope(tallies: Tallies) -> Scope:
-    return union(*(term.scope for terms in tallies for term in terms))
+def _scope(summands: CountTerms) -> Scope:
+    return union(*(term.scope for terms in summands for term in terms))
 
 
-def _tallies(
+def _count_terms(
     graph: GraphBuilder, name: str, size: int, uses: Sequence[Use], most: int
-) -> tuple[Tallies, float | None]:
+) -> tuple[CountTerms, float | None]:
     """With the number of draws, if that is certain. The last count is then what the others leave."""
-    tallies = [[use.counts[position] for use in uses if position in use.counts] for position in range(size)]
+    summands = [[use.counts[position] for use in uses if position in use.counts] for position in range(size)]
     totals = [np.asarray(sum(term.values for term in use.counts.values())) for use in uses]
     drawn = None if any(map(np.ptp, totals)) else sum(float(draws.max()) for draws in totals)
     if drawn is not None:
-        tallies.pop()
-    chained = math.prod(1 + sum(int(np.ptp(term.values)) for term in terms) for terms in tallies)
-    if len(uses) > 1 and graph.entries(_scope(tallies)) > max(chained, most):
-        tallies = [
-            terms and [total(graph, terms, f"{name}: count {j}")] for j, terms in enumerate(tallies, 1)
+        summands.pop()
+    chained = math.prod(1 + sum(int(np.ptp(term.values)) for term in terms) for terms in summands)
+    if len(uses) > 1 and graph.entries(_scope(summands)) > max(chained, most):
+        summands = [
+            terms and [total(graph, terms, f"{name}: count {j}")] for j, terms in enumerate(summands, 1)
         ]
-    return tallies, drawn
+    return summands, drawn
 
 
 def _weighted(
-    graph: GraphBuilder, name: str, pseudo_counts: Sequence[float], tallies: Tallies, drawn: float | None
+    graph: GraphBuilder, name: str, pseudo_counts: Sequence[float], summands: CountTerms, drawn: float | None
 ) -> CollapsedCounts:
-    scope = _scope(tallies)
+    scope = _scope(summands)
     counts = np.zeros((len(pseudo_counts), *graph.shape(scope)))
-    for position, terms in enumerate(tallies):
+    for position, terms in enumerate(summands):
         for term in terms:
             counts[position] += aligned(np.asarray(term.values), term.scope, scope)
     if drawn is not None:

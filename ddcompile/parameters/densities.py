@@ -46,7 +46,7 @@ OPERATOR_WORK = {
     "softplus": 25,
     "logistic": 30,
 }
-BOUNDS_WORK = 3  # how many times dearer that is with bounds
+BOUNDS_WORK = 3  # how many times more that costs with bounds
 SEARCH_WORK = 80  # for comparing one point of one row with its neighbours
 CALL_WORK = 10_000  # what Python spends on one operation
 HIGHEST = 35.0  # nats; no density is taken to hide higher than this above both one and its neighbours
@@ -106,8 +106,10 @@ class DensityFactor(NamedTuple):
         places, upper = tuple(points.adaptive(self.scope)), logs
         for place in places:
             if (axis := self.scope[place]) in self.apart:
-                spacings = np.diff(self.apart[axis].values(points.logits(axis)))
-                spacings = np.where(spacings > 0, spacings, np.nan) + 0 * points.grids[axis].spacings  # type: ignore[union-attr]
+                spacings = points.adaptive_grid(axis).spacings_of(
+                    self.apart[axis].values(points.logits(axis))
+                )
+                spacings = np.where(spacings > 0, spacings, np.nan)
                 # As in the envelope, a lift of less than a nat is left to the rule's own error.
                 heights = _extended_chords(np.moveaxis(logs, place, -1), spacings) - 1
                 upper = np.fmax(upper, np.moveaxis(heights, -1, place))

@@ -56,7 +56,7 @@ class Envelope:
             lift, spike, slope = _concave_lifts(logs, grid.spacings, grid.widths if axis in crossed else None)
             if general:
                 # A peak far from the grid's centre is concave in the logit, but not in the position.
-                spacings = grid.scale * np.diff(np.sinh(grid.positions)) + 0 * grid.spacings
+                spacings = grid.spacings_of(np.sinh(grid.positions)) * grid.scale
                 lift = np.maximum(lift, _concave_lifts(logs, spacings)[0])
             self.lifts[axis] = np.moveaxis(np.minimum(np.maximum(lift, spike), MOST_LIFT), -1, place)
             if slope is not None:
@@ -69,7 +69,7 @@ class Envelope:
             self.raised = excess if self.raised is None else self.raised + excess
 
     def crossed(self, plane: Scope) -> np.ndarray:
-        """Of a margin's CPT: whether each box of the plane has more than one state."""
+        """Of a level set's CPT: whether each box of the plane has more than one state."""
         assert self.outside is not None
         partial = np.moveaxis((self.outside > 0) & (self.outside < 1), [self.axes[a] for a in plane], [0, 1])
         return partial.any(axis=tuple(range(2, partial.ndim)))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from ddcompile.parameters.envelope import CellErrors, Envelope, cell_errors, mar
 from ddcompile.parameters.formulas import Enclosed, Points
 from ddcompile.parameters.grids import AdaptiveGrid
 from ddcompile.parameters.integrand import Integrand, Tables, merged
-from ddcompile.parameters.tails import Conditional, comb_errors, tail_weights
+from ddcompile.parameters.tails import ConditionalMoments, comb_errors, tail_weights
 
 RARE = 0.2  # where a boundary is crossed, a less probable state gets a pass of its own
 LOG_WORK = 8  # how many times slower a pass is in logarithms
@@ -64,8 +64,12 @@ class ErrorEstimator:
         tolerance: float,
         work: WorkLeft,
     ) -> None:
-        self.draft, self.integrand, self.evidence = draft, integrand, evidence
-        self.order, self.tolerance, self.work = order, tolerance, work
+        self.draft = draft
+        self.integrand = integrand
+        self.evidence = evidence
+        self.order = order
+        self.tolerance = tolerance
+        self.work = work
         self.shown = frozenset(shown) - integrand.symbols.reals
         self.reals = [axis for axis in shown if axis in integrand.symbols.reals]
         places = (draft.network.components[name] for name in query.components)
@@ -80,114 +84,93 @@ class ErrorEstimator:
     ) -> ErrorEstimate | None:
         """Run the envelope. None means that even it has no weight, so the evidence is impossible."""
         envelopes = self._envelopes(points, tables, adaptive)
+        tabulated, undefined = self._add_envelopes(graph, points, envelopes)
+        joints = [_add_ones(graph, scope) for scope in self.scopes]
+        summands = [summand for terms in self.draft.summands for summand in terms]
+        conditionals = self._conditional_moments(points)
+        mixtures = {scope: _add_ones(graph, scope) for scope in dict(conditionals)}
+        circuit = _EnvelopeCircuit(
+            self,
+            graph,
+            dict(zip(tabulated, envelopes, strict=True)),
+            list(undefined),
+            union(joints, (summand.factor for summand in summands), mixtures.values()),
+        )
+
+        log_weight, log_marginals = circuit.run()
+        if log_weight == -math.inf:
+            return None
+        by_envelope = [log_marginals[factor] for factor in tabulated]
+        errors = cell_errors(envelopes, by_envelope, adaptive, self.shown)
+        answers = [np.array([log_weight])]
+        # An expectation that is undefined where there is weight will be refused, so it needs no accuracy.
+        if any(np.exp(log_marginals[factor][where]).sum() > 0.01 for factor, where in undefined.items()):
+            return ErrorEstimate(errors, answers[0], log_plain=log_weight)
+        log_plain = log_weight - float(np.logaddexp.reduce(next(iter(errors.values())).log_share))
+
+        def heed(run: _Pass, scale: float = 1) -> None:
+            """Raise each cell's errors to those of another pass."""
+            if run.log_weight > -math.inf:
+                marginals = [run.log_marginals[factor] for factor in tabulated]
+                for axis, found in cell_errors(envelopes, marginals, adaptive, frozenset()).items():
+                    errors[axis] = errors[axis].worst(found._replace(smooth=scale * found.smooth))
+
+        for switch in range(len(self.integrand.summands)):
+            heed(run := circuit.run(switch=switch))
+            answers.append(np.array([run.log_weight]))
+        rare = RARE if tables.fractions else min(200 * self.tolerance * len(adaptive), RARE)
+        for factor in joints:
+            answers.append(log_marginals[factor])
+            probabilities = np.exp(log_marginals[factor])
+            if (chosen := (probabilities < rare) & (probabilities > 1e-305)).any():
+                # The rare states share one pass, in which each has the same weight.
+                weights = np.divide(1, probabilities, out=np.zeros(len(chosen)), where=chosen)
+                heed(circuit.run({factor: weights}), math.sqrt(chosen.sum()))
+        for summand in summands:
+            weights = np.nan_to_num(np.abs(summand.values), nan=0)
+            mean = np.exp(log_marginals[summand.factor]) @ weights
+            answers.append(np.log([max(mean, 1e-305)]))
+            if mean < rare * weights.max():
+                heed(circuit.run({summand.factor: weights}))
+
+        by_axis = {
+            e.scope[0]: logs for e, logs in zip(envelopes, by_envelope, strict=True) if len(e.scope) == 1
+        }
+        diverges = self._diverges(adaptive, errors, by_axis)
+        for scope, given in conditionals:
+            probabilities = np.exp(log_marginals[mixtures[scope]])
+            if (tails := tail_weights(probabilities, given)) is not None:
+                heed(circuit.run({mixtures[scope]: tails}))
+            for axis, error in comb_errors(probabilities, given, scope, graph.shape(scope), adaptive):
+                errors[axis] = errors[axis]._replace(smooth=np.maximum(errors[axis].smooth, error))
+        answers += (
+            self._standardised(axis, adaptive, logs) for axis, logs in by_axis.items() if axis in self.shown
+        )
+        return ErrorEstimate(errors, np.concatenate(answers), diverges, log_plain)
+
+    def _add_envelopes(
+        self, graph: GraphBuilder, points: Points, envelopes: Sequence[Envelope]
+    ) -> tuple[list[int], dict[int, np.ndarray]]:
+        """Returns their factors, and a factor of ones for each partly undefined summand, with where it is so."""
         for axis, grid in points.grids.items():
             logs = np.log(grid.widths) if isinstance(grid, AdaptiveGrid) else grid.log_weights
             graph.add(TableFactor((axis,), logs, logarithmic=True))
-        watched = [graph.add(TableFactor(e.scope, e.logs, logarithmic=True)) for e in envelopes]
-        undefined = []
+        factors = [graph.add(TableFactor(e.scope, e.logs, logarithmic=True)) for e in envelopes]
+        undefined = {}
         for summand in self.integrand.summands:
             values, (scope, _, _) = points.summand(summand.formula)
             if np.isnan(values).any():
-                watched.append(graph.add(TableFactor(scope, np.ones(values.shape))))
-                undefined.append(np.isnan(values).ravel())
+                undefined[_add_ones(graph, scope)] = np.isnan(values).ravel()
         for envelope in envelopes:
             graph.reserve(envelope.scope, "a formula", 1 + len(envelope.axes))
         for scope in self.scopes:
             graph.reserve(scope, "the joint distribution")
-        summands = [summand for terms in self.draft.summands for summand in terms]
-        targets = [graph.add(TableFactor(scope, np.ones(graph.shape(scope)))) for scope in self.scopes]
-        targets += (summand.factor for summand in summands)
-        asked = len(targets)
-        spreads = self._spreads(points)
-        spread_scopes = list(dict.fromkeys(scope for scope, _ in spreads))
-        targets += (graph.add(TableFactor(scope, np.ones(graph.shape(scope)))) for scope in spread_scopes)
+        return factors, undefined
 
-        evidence, switches = self.evidence, [summand.switch for summand in self.integrand.summands]
-        indicators = union(evidence.known, evidence.likelihoods, switches)
-        request = Request(
-            indicators,
-            frozenset((*evidence.known, *switches)),
-            inputs=tuple(targets),
-            watched=(*watched, *targets),
-            indexing="strided",
-        )
-        solver = solver_for(graph.build(), request, self.order, 0.3)
-        work = LOG_WORK * MULTIPLY_ADD_WORK * solver.plan.work
-        work += sum(ROUND_WORK + PASS_WORK * e.logs.size * len(e.axes) for e in envelopes)
-        bounds = (solver.bounds[len(watched) :] - solver.bounds[len(watched)]).tolist()
-
-        def run(
-            target: int = 0, weights: np.ndarray | None = None, switch: int | None = None
-        ) -> tuple[float, list]:
-            self.work.spend(work)
-            states = evidence.of(indicators)
-            states[len(states) - len(switches) :, 0] = np.arange(len(switches)) == switch
-            inputs = np.ones((bounds[-1], 1))
-            if weights is not None:
-                inputs[bounds[target] : bounds[target + 1], 0] = weights / weights.max()
-            weighted = solver.weights(evidence.likelihoods, inputs if targets else None)
-            log_weight, logs = solver.log_marginals(states, weighted)
-            # Logarithms of 1e20 leave no digit of a marginal, in the first rounds.
-            return log_weight, solver.split(np.minimum(logs, 0))
-
-        log_weight, logs = run()
-        if log_weight == -math.inf:
-            return None
-        errors = cell_errors(envelopes, logs[: len(envelopes)], adaptive, self.shown)
-        # An expectation that is undefined where there is weight will be refused, so it needs no accuracy.
-        if any(
-            np.exp(marginal[where]).sum() > 0.01
-            for where, marginal in zip(undefined, logs[len(envelopes) :], strict=False)
-        ):
-            return ErrorEstimate(errors, np.array([log_weight]), log_plain=log_weight)
-        log_plain = log_weight - float(np.logaddexp.reduce(next(iter(errors.values())).log_share))
-        answers = [np.array([log_weight])]
-        passes = [(switch, run(switch=switch), 1.0) for switch in range(len(switches))]
-        answers += (np.array([found[0]]) for _, found, _ in passes)
-        rare = RARE if tables.fractions else min(200 * self.tolerance * len(adaptive), RARE)
-
-        def rare_passes() -> Iterator[tuple[tuple[float, list], float]]:
-            yield from ((found, scale) for _, found, scale in passes)
-            for target, marginal in enumerate(logs[len(watched) :][:asked]):
-                probabilities = np.exp(marginal)
-                if target < len(self.scopes):
-                    answers.append(marginal)
-                    chosen = (probabilities < rare) & (probabilities > 1e-305)
-                    weights = np.divide(1, probabilities, out=np.zeros(len(marginal)), where=chosen)
-                    scale = math.sqrt(chosen.sum())
-                else:
-                    weights = np.nan_to_num(np.abs(summands[target - len(self.scopes)].values), nan=0)
-                    answers.append(np.log([max(probabilities @ weights, 1e-305)]))
-                    scale = float(probabilities @ weights < rare * weights.max())
-                if scale:
-                    yield run(target, weights), scale
-
-        def heed(log_weight: float, marginals: list, scale: float = 1) -> None:
-            if log_weight > -math.inf:
-                for axis, found in cell_errors(
-                    envelopes, marginals[: len(envelopes)], adaptive, frozenset()
-                ).items():
-                    errors[axis] = errors[axis].worst(found._replace(smooth=scale * found.smooth))
-
-        for found, scale in rare_passes():
-            heed(*found, scale)
-        diverges = self._diverges(adaptive, errors, zip(envelopes, logs, strict=False))
-        for scope, given in spreads:
-            target = asked + spread_scopes.index(scope)
-            probabilities = np.exp(logs[len(watched) + target])
-            if (weights := tail_weights(probabilities, given)) is not None:
-                heed(*run(target, weights))
-            for axis, error in comb_errors(probabilities, given, scope, graph.shape(scope), adaptive):
-                errors[axis] = errors[axis]._replace(smooth=np.maximum(errors[axis].smooth, error))
-        for envelope, marginal in zip(envelopes, logs, strict=False):
-            if len(envelope.scope) == 1 and envelope.scope[0] in self.shown:
-                answers.append(self._standardised(envelope.scope[0], adaptive, marginal))
-        return ErrorEstimate(errors, np.concatenate(answers), diverges, log_plain)
-
-    def _spreads(self, points: Points) -> list[tuple[Scope, Conditional]]:
+    def _conditional_moments(self, points: Points) -> list[tuple[Scope, ConditionalMoments]]:
         """For each wanted component that is unbounded or conjugate, its moments at each flat entry of a scope."""
         integrand = self.integrand
-        found: list[tuple[Scope, Conditional]] = []
+        found: list[tuple[Scope, ConditionalMoments]] = []
         for axis in self.reals:
             values = integrand.onto_grids.supports[integrand.priors[axis].parameter].values(
                 points.logits(axis)
@@ -235,9 +218,9 @@ class ErrorEstimator:
         self,
         adaptive: Mapping[int, AdaptiveGrid],
         errors: Mapping[int, CellErrors],
-        marginals: Iterable[tuple[Envelope, np.ndarray]],
+        by_axis: Mapping[int, np.ndarray],
     ) -> bool:
-        by_axis = {envelope.scope[0]: logs for envelope, logs in marginals if len(envelope.scope) == 1}
+        """Whether a grid has weight at its ends. `by_axis` has each one's log marginal."""
         for axis, grid in adaptive.items():
             ends = errors[axis].log_share[(grid.lows == grid.edges[0]) | (grid.highs == grid.edges[-1])]
             if self.integrand.general:
@@ -245,3 +228,55 @@ class ErrorEstimator:
             if (ends > math.log(self.tolerance)).any():
                 return True
         return False
+
+
+def _add_ones(graph: GraphBuilder, scope: Scope) -> int:
+    """A factor that changes nothing, and whose marginal is the scope's joint distribution."""
+    return graph.add(TableFactor(scope, np.ones(graph.shape(scope))))
+
+
+class _Pass(NamedTuple):
+    log_weight: float
+    log_marginals: dict[int, np.ndarray]  # flat, by factor
+
+
+class _EnvelopeCircuit:
+    """One round's circuit. It reports the marginals of all these factors, and a pass may weight the `inputs`."""
+
+    def __init__(
+        self,
+        estimator: ErrorEstimator,
+        graph: GraphBuilder,
+        envelopes: Mapping[int, Envelope],
+        watched: Sequence[int],
+        inputs: Sequence[int],
+    ) -> None:
+        self._evidence = evidence = estimator.evidence
+        self._work_left = estimator.work
+        self._switches = [summand.switch for summand in estimator.integrand.summands]
+        self._indicators = union(evidence.known, evidence.likelihoods, self._switches)
+        self._watched = (*envelopes, *watched, *inputs)
+        self._input_sizes = {factor: graph.entries(graph.factors[factor].scope) for factor in inputs}
+        request = Request(
+            self._indicators,
+            frozenset((*evidence.known, *self._switches)),
+            inputs=tuple(inputs),
+            watched=self._watched,
+            indexing="strided",
+        )
+        self._solver = solver_for(graph.build(), request, estimator.order, 0.3)
+        self._work = LOG_WORK * MULTIPLY_ADD_WORK * self._solver.plan.work
+        self._work += sum(ROUND_WORK + PASS_WORK * e.logs.size * len(e.axes) for e in envelopes.values())
+
+    def run(self, weights: Mapping[int, np.ndarray] | None = None, switch: int | None = None) -> _Pass:
+        """With these weights on some inputs, or with the integrand's summand of this number switched on."""
+        self._work_left.spend(self._work)
+        states = self._evidence.of(self._indicators)
+        states[len(states) - len(self._switches) :, 0] = np.arange(len(self._switches)) == switch
+        tables = {factor: np.ones(size) for factor, size in self._input_sizes.items()}
+        tables |= {factor: values / values.max() for factor, values in (weights or {}).items()}
+        inputs = np.concatenate(list(tables.values()))[:, None] if tables else None
+        solver = self._solver
+        log_weight, logs = solver.log_marginals(states, solver.weights(self._evidence.likelihoods, inputs))
+        # Logarithms of 1e20 leave no digit of a marginal, in the first rounds.
+        return _Pass(log_weight, dict(zip(self._watched, solver.split(np.minimum(logs, 0)), strict=True)))

@@ -1,7 +1,8 @@
-"""Multiplying groups out: the sum over how each one's cases split among its terms.
+"""Multiplying out powers of polynomials by the multinomial theorem.
 
-Parameters see only how often each atom was drawn, and a few of those counts determine the rest. These few are the
-*coordinates*, so splits that agree on them merge.
+A *split* says how many of a group's equal cases take each term of its polynomial. Parameters see only how often each
+atom was drawn, and a few of those counts determine the rest. These few are the *coordinates*, so splits that agree on
+them merge.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ STEP_WORK = 2_000  # what Python spends on a multiplication, in terms
 SPARSE = 4  # coordinates become variables unless their box is this many times the number of splits
 WORTH_SUMS = 2**14  # entries in a table of counts
 
-Form = tuple[float, dict[int, float]]  # an offset, and the slope by each variable or coordinate
+AffineForm = tuple[float, dict[int, float]]  # an offset, and the slope by each variable or coordinate
 
 
 def compositions(group: CaseGroup) -> float:
@@ -33,7 +34,7 @@ def compositions(group: CaseGroup) -> float:
 
 
 class GroupProduct:
-    """The product of some groups. Making one only costs it. Atoms in `first` are preferred as coordinates.
+    """The product of some groups, not multiplied out until it is read. Atoms in `first` are preferred as coordinates.
 
     It has at most `size` terms, takes `work` to multiply out, and has `widest` terms in its largest step.
     """
@@ -55,19 +56,20 @@ class GroupProduct:
         self.coordinates = independent(self.steps)
         self.box = tuple(int(most) + 1 for most in np.array(list(self.reach.values()))[self.coordinates])
 
-        self.size, self.work, self.widest, self.repeated = 1.0, 0.0, 0.0, []
+        self.size = 1.0
+        self.work = self.widest = 0.0
+        self.repeated: list[bool] = []  # for each group, whether to multiply by one case at a time
         reached = np.ones(len(self.box))
         for powers, group in zip(self.powers, self.groups, strict=True):
             reached += group.cases * powers[:, self.coordinates].max(axis=0).astype(float)
             splits = compositions(group)
             after = min(self.size * splits, round(math.exp(min(np.log(reached).sum(), 70))), HUGE)
-            at_once, one_by_one = (
-                (self.size + len(powers)) * splits,
-                group.cases * (after * len(powers) + STEP_WORK),
-            )
+            at_once = (self.size + len(powers)) * splits
+            one_by_one = group.cases * (after * len(powers) + STEP_WORK)
             self.repeated.append(one_by_one < at_once)
             self.widest = max(self.widest, after * len(powers) if self.repeated[-1] else at_once)
-            self.size, self.work = after, self.work + min(at_once + STEP_WORK, one_by_one)
+            self.size = after
+            self.work += min(at_once + STEP_WORK, one_by_one)
         self.dense = math.prod(self.box) <= SPARSE * self.size
         self.shape = self.box if self.dense else (int(self.size),)
 
@@ -99,12 +101,15 @@ class GroupProduct:
             points = np.transpose(np.unravel_index(points[:, 0], self.box))
         return np.rint(self.offsets + points @ self.slopes), logs
 
-    def forms(self, graph: GraphBuilder, scope: Sequence[int]) -> Iterator[tuple[Source, dict[int, Form]]]:
+    def forms(
+        self, graph: GraphBuilder, scope: Sequence[int]
+    ) -> Iterator[tuple[Source, dict[int, AffineForm]]]:
         """How each source's counts, by position, follow from the variables in `scope`, which have `shape`.
 
         A count that adds or subtracts many coordinates gets a variable of its own, where that makes its table small.
         """
-        offsets, sums = self.offsets, dict[tuple[int, int, bool], int]()
+        offsets = self.offsets
+        sums: dict[tuple[int, int, bool], int] = {}
         for source, atoms in self.sources.items():
             slopes = self.slopes[:, [column for _, column in atoms]].T
             lines = [{axis: s for axis, s in enumerate(line) if s} for line in slopes.tolist()]
@@ -133,10 +138,8 @@ class GroupProduct:
                 powers[:, self.coordinates] @ strides, polynomial.logs, 1 if repeated else int(cases)
             )
             for _ in range(int(cases) if repeated else 1):
-                points, logs = (
-                    (moves[:, None] + points).reshape(-1, points.shape[1]),
-                    (weights[:, None] + logs).ravel(),
-                )
+                points = (moves[:, None] + points).reshape(-1, points.shape[1])
+                logs = (weights[:, None] + logs).ravel()
                 if self.dense and SPARSE * len(logs) > (count := math.prod(self.box)):
                     logs = log_sums(points[:, 0], logs, count)
                     points, logs = np.flatnonzero(logs > -np.inf)[:, None], logs[logs > -np.inf]
@@ -174,7 +177,7 @@ class GroupProduct:
             yield source, counts
 
 
-def _summed(graph: GraphBuilder, form: Form, sums: dict[tuple[int, int, bool], int]) -> Form:
+def _summed(graph: GraphBuilder, form: AffineForm, sums: dict[tuple[int, int, bool], int]) -> AffineForm:
     """The same count over one variable. `sums` has those made so far, by (left, right, whether they add)."""
     offset, slopes = form
     if not slopes:

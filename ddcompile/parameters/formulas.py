@@ -1,7 +1,7 @@
 """Formulas over the grids of their parameters: their values, and bounds on what may hide between the points.
 
-Here a formula is an expression over *shares*, which are a stick's v and 1 - v, and *leaves*, which are its largest
-parts with no continuous parameter outside a comparison. A leaf is a term over discrete variables.
+Here a formula is an expression over *proportions*, which are a stick's v and 1 - v, and *leaves*, which are its
+largest parts with no continuous parameter outside a comparison. A leaf is a term over discrete variables.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ GENTLE_DEGREE = 8  # up to this degree in each stick, a polynomial has no narrow
 # the formula by this share, or by a smaller one where many cases multiply it.
 NOTICEABLE = 0.25
 LEAST_NOTICEABLE = 0.02
-EDGE_ERROR = 0.1
+EDGE_ERROR = 0.1  # of a value that is taken from its neighbours, as a share of how much they differ
 LOOSE_BOUND = 20.0  # how many times too high the bound on a named distribution's state may well be
 
 
@@ -56,7 +56,7 @@ class Enclosed(NamedTuple):
 
 
 class Symbols(NamedTuple):
-    """What the names in formulas stand for. A share is an (axis, side).
+    """What the names in formulas stand for. A proportion is an (axis, side).
 
     `states` has those that are used of each named distribution, under its entry for state 0. The axes in `reals` have
     a `RealGrid`.
@@ -118,17 +118,21 @@ class Points:
         """The places in a scope of its adaptive grids."""
         return [place for place, axis in enumerate(scope) if isinstance(self.grids.get(axis), AdaptiveGrid)]
 
-    def logits(self, axis: int, end: int | None = None) -> np.ndarray:
-        """Of an adaptive grid's points, or of one end of their intervals."""
+    def adaptive_grid(self, axis: int) -> AdaptiveGrid:
         grid = self.grids[axis]
         assert isinstance(grid, AdaptiveGrid)
+        return grid
+
+    def logits(self, axis: int, end: int | None = None) -> np.ndarray:
+        """Of an adaptive grid's points, or of one end of their intervals."""
+        grid = self.adaptive_grid(axis)
         return grid.logits(grid.positions if end is None else grid.intervals[end])
 
     def stepped(self, logs: np.ndarray, scope: Scope, cases: float) -> np.ndarray:
         """Where a logarithm is noticeably convex. Steps in opposite directions multiply to a peak that neither has."""
         found = np.zeros(logs.shape, bool)
         for place in self.adaptive(scope):
-            spacings = self.grids[scope[place]].spacings  # type: ignore[union-attr]
+            spacings = self.adaptive_grid(scope[place]).spacings
             with np.errstate(all="ignore"):
                 slopes = np.diff(np.moveaxis(logs, place, -1)) / spacings
                 sag = np.diff(slopes) / (1 / spacings[1:] + 1 / spacings[:-1])

@@ -1,4 +1,4 @@
-"""Lowering expressions over continuous parameters: formulas onto the shares of sticks, and comparisons onto level_sets.
+"""Lowering expressions over continuous parameters: formulas onto sticks, and comparisons onto level sets.
 
 Each stick is a variable of the factor graph whose size is still open.
 """
@@ -55,7 +55,7 @@ class GridLowering:
     """It is filled in while a network is lowered through its `terms`, and only read after that.
 
     `gridded` has the pseudo-counts of the parameters to integrate over, which are none for a real one, and `chains`
-    the components of those that are discrete or on the paper's grid. `expressions` are all that may be lowered,
+    the components of those that are discrete or have a `resolution`. `expressions` are all that may be lowered,
     and `network` is the one that the atoms belong to.
     """
 
@@ -159,7 +159,7 @@ class GridLowering:
         return self.level_sets[expression]
 
     def formula(self, expression: Expression) -> Expression:
-        """The expression over shares and leaves."""
+        """The expression over proportions and leaves."""
         return self._formula(self.normal.of(expression))
 
     def _formula(self, expression: Expression) -> Expression:
@@ -202,7 +202,7 @@ class GridLowering:
             tree = self.trees[parameter]
             if any_scale and len(given) == len(form) > 1:
                 tree = tree.enclosing(set(given))
-            # The components add to one, so 1 - p is a share too, and loses nothing to cancellation.
+            # The components add to one, so 1 - p is a proportion too, and loses nothing to cancellation.
             if 0 < (lift := -min(given.values())) <= constant:
                 constant -= lift
                 given = {

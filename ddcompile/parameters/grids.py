@@ -160,7 +160,7 @@ class AdaptiveGrid:
         return cls(hits, misses, centre, scale, edges, ends[:-1], ends[1:], pieces)
 
     def split(self, parts: np.ndarray) -> AdaptiveGrid:
-        """With each cell cut into so many equal parts. None drops it."""
+        """With each cell cut into so many equal parts. Zero parts drop it."""
         cells = np.repeat(np.arange(len(parts)), parts)
         places = np.arange(len(cells)) - (parts.cumsum() - parts)[cells]
         width = (self.highs - self.lows)[cells] / parts[cells]
@@ -173,7 +173,7 @@ class AdaptiveGrid:
 
     @staticmethod
     def sides(logits: np.ndarray) -> np.ndarray:
-        """ln of its shares, on a new first axis."""
+        """ln of its proportions, on a new first axis."""
         return log_sigmoids(logits)
 
     @cached_property
@@ -203,6 +203,10 @@ class AdaptiveGrid:
         spacings = np.full(len(self.positions) - 1, np.nan)
         spacings[self.cells[:2]] = (self.highs - self.lows) / 2
         return spacings
+
+    def spacings_of(self, values: np.ndarray) -> np.ndarray:
+        """The same on another scale, which has these values at the points."""
+        return np.where(np.isnan(self.spacings), np.nan, np.diff(values))
 
     @property
     def beside_gaps(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Lowering the priors that are no fixed Dirichlets, and the rows that have densities."""
+"""Lowering hierarchical models: every prior but a fixed Dirichlet, and the rows that have densities."""
 
 from __future__ import annotations
 
@@ -126,7 +126,7 @@ class Hierarchy:
         return comparisons(expressions, self.continuous)
 
     def base_pseudo_counts(self, name: str) -> tuple[float, ...]:
-        """Of the sticks of a Dirichlet whose own use parameters: a uniform prior's, with the complete counts."""
+        """For the sticks of a Dirichlet that has hyperparameters: ones, plus the complete counts."""
         ones = np.ones(len(self.general[name].components))
         counts = self.counts.get(name, 0 * ones)
         self.graph.log_constant += float(log_moment(ones.tolist(), counts)) - math.lgamma(len(ones))
@@ -162,7 +162,7 @@ class Hierarchy:
             else:
                 if parameter.simplex:
                     complete = self.counts.get(name, np.zeros(len(parameter.components)))
-                    tallies = [
+                    summands = [
                         [
                             Term((), np.array(count)),
                             *(u.counts[j] for u in draws.get(name, ()) if j in u.counts),
@@ -170,16 +170,16 @@ class Hierarchy:
                         for j, count in enumerate(complete)
                     ]
                 else:
-                    tallies = [
+                    summands = [
                         [Term((), np.zeros(())), *(pair[j] for pair in exposures[name])] for j in (0, 1)
                     ]
-                found[name] = integrand.conjugates[name] = self._conjugate(integrand, parameter, tallies)
+                found[name] = integrand.conjugates[name] = self._conjugate(integrand, parameter, summands)
         return found
 
-    def _conjugate(self, integrand: Integrand, parameter: Parameter, tallies: list[list[Term]]) -> Conjugate:
+    def _conjugate(self, integrand: Integrand, parameter: Parameter, summands: list[list[Term]]) -> Conjugate:
         prior = conjugate_prior(parameter)
         assert prior is not None
-        sums = (together(self.graph, terms, f"the counts of {parameter.name}") for terms in tallies)
+        sums = (together(self.graph, terms, f"the counts of {parameter.name}") for terms in summands)
         counts = tuple(Term(scope, np.asarray(sum(values))) for scope, values in sums)
         logs = tuple(
             densities.log_of(integrand.onto_grids.in_logits(argument)) for argument in prior.arguments
@@ -205,7 +205,7 @@ class Hierarchy:
                 weighed = onto_grids.log_entry(prior, state).under("weigh", chosen.expressions[0])
                 self._add_density(integrand, weighed, self._concavity(prior, (entry,)))
             return
-        if fixed and prior.distribution == "uniform":  # Its stick's own beta says as much.
+        if fixed and prior.distribution == "uniform":  # Its stick's beta(1, 1) is that prior.
             return
         arguments = tuple(map(onto_grids.in_logits, prior.arguments))
         if parameter.simplex:
@@ -217,7 +217,7 @@ class Hierarchy:
                 prior.distribution, arguments, onto_grids.in_logits(Component(name)), inside
             )
             support = onto_grids.supports[name]
-            # The grid of one with two ends has a uniform prior of its own.
+            # A bounded parameter's grid already has the weights of a uniform prior.
             log = log.under(
                 "+",
                 Number(math.log(support.high - support.low))

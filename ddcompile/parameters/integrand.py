@@ -57,7 +57,7 @@ class GridSummand(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """`smooth` weights, one for each scope, and then the CPTs of level_sets of one stick and of several."""
+    """`smooth` weights, one for each scope, and then the CPTs of the level sets of one stick and of several."""
 
     smooth: list[Enclosed]
     exact: list[Enclosed]
@@ -229,9 +229,9 @@ class Integrand:
         return [(symbols.scope(*row.expressions), len(symbols.numbers(row))) for row in symbols.states]
 
     @property
-    def likelihood_lines(self) -> int:
+    def likelihood_numbers(self) -> int:
         """How many numbers are worked out for each entry of the most expensive table."""
-        return max((tabulation.lines for tabulation, _ in self._tabulations), default=0)
+        return max((tabulation.numbers_per_entry for tabulation, _ in self._tabulations), default=0)
 
     def first_grids(
         self, shown: Iterable[Scope], apart: Container[Hashable] = ()

@@ -1,7 +1,7 @@
-"""The variable that says between which thresholds a level_set lies, and its CPT over the grids.
+"""The variable that says between which thresholds a function of parameters lies, and its CPT over the grids.
 
-A level_set of one stick has roots, which become the edges of pieces, so its CPT is exact. Where it has more, a boundary
-crosses the boxes that points stand for. Each box then gives each state the fraction of its volume on that side.
+A function of one stick has roots, where its grid is cut, so its CPT is exact. With more sticks, a level set crosses
+the boxes that the points stand for. As in a cut-cell method, each state then gets its fraction of the box's volume.
 """
 
 from __future__ import annotations
@@ -31,23 +31,24 @@ from ddcompile.parameters.grids import AdaptiveGrid, log_sigmoids
 from ddcompile.parameters.reals import LARGEST, RealGrid
 
 FAR = 30.0  # roots are sought up to the logit sinh(FAR)
-SECTIONS = 16  # into which each round of that search levels an interval
+SECTIONS = 16  # into which each round of that search cuts an interval
 ROUNDS = 14  # which leaves an interval as narrow as rounding does
 MOST_INTERVALS = 512  # past this many, only those in which the state is seen to change are searched further
 MOST_ROOTS = 4096
+NEAR_CENTRE = 0.0123  # a position; a function may be singular at the centre itself, as 1 / (p - 0.5) is
 TOUCHING = 1e-14  # bounds that overlap by this share of their logarithms only touch
-TOO_CURVED = 0.5  # a level_set that bends by this share of its change across a box gives unresolved fractions
+TOO_CURVED = 0.5  # a function that bends by this share of its change across a box gives unresolved fractions
 
 
 class Level(NamedTuple):
-    """The test `level_set < threshold`, or if `closed`, `level_set <= threshold`."""
+    """The test `function < threshold`, or if `closed`, `function <= threshold`."""
 
     threshold: Fraction
     closed: bool
 
 
 class LevelSet(NamedTuple):
-    """The level_set is `positive - negative`. The state of `variable` is how many of the ascending `levels` it fails.
+    """The state of `variable` is how many of the ascending `levels` the function `positive - negative` fails.
 
     Where it is `partial`, one more state means that it is undefined.
     """
@@ -63,13 +64,10 @@ class LevelSet(NamedTuple):
         return Operation("-", (self.positive, self.negative))
 
     def state(self, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
-        failed = 0
-        for level in self.levels:
-            failed = (
-                failed
-                + 1
-                - logarithmic.apply("<=" if level.closed else "<", _sides(positive, negative, level))
-            )
+        failed = sum(
+            1 - logarithmic.apply("<=" if level.closed else "<", _sides(positive, negative, level))
+            for level in self.levels
+        )
         return np.nan_to_num(failed, nan=len(self.levels) + 1).astype(np.intp)
 
     def state_range(
@@ -106,7 +104,7 @@ def _sides(positive: np.ndarray, negative: np.ndarray, level: Level) -> tuple[np
 
 
 def roots(level_set: LevelSet, symbols: Symbols, sizes: Sequence[int], name: str) -> list[float]:
-    """The logits at which a level_set of one stick changes state, for any state of its leaves.
+    """The logits at which a function of one stick changes state, for any state of its leaves.
 
     Interval bisection: an interval is given up only once its bounds show that the state cannot change in it.
     """
@@ -165,15 +163,14 @@ def roots(level_set: LevelSet, symbols: Symbols, sizes: Sequence[int], name: str
 
 
 def exact_table(level_set: LevelSet, points: Points) -> Enclosed:
-    """For a level_set of one stick. Each point has the state of the middle of its piece."""
+    """For a function of one stick. Each point has the state of the middle of its piece."""
     scope = points.symbols.scope(level_set.function)
-    grid = points.grids[scope[-1]]
-    assert isinstance(grid, AdaptiveGrid)
+    grid = points.adaptive_grid(scope[-1])
     # A piece may be very long, and a place near the prior's centre is the one that floats hold best.
     lows, highs = grid.edges[:-1], grid.edges[1:]
     inset = np.minimum((highs - lows) / 2, 0.1)
     middles = np.empty(len(grid.positions))
-    middles[grid.cells] = np.clip(0.0123, lows + inset, highs - inset)[grid.pieces]
+    middles[grid.cells] = np.clip(NEAR_CENTRE, lows + inset, highs - inset)[grid.pieces]
     given = points.given(level_set.function, scope, lambda _: grid.sides(grid.logits(middles)))
     states = level_set.state(
         logarithmic.evaluate(level_set.positive, given), logarithmic.evaluate(level_set.negative, given)
@@ -183,7 +180,7 @@ def exact_table(level_set: LevelSet, points: Points) -> Enclosed:
 
 
 def fraction_table(level_set: LevelSet, points: Points) -> Enclosed:
-    """For a level_set of several sticks."""
+    """For a function of several sticks."""
     scope = points.symbols.scope(level_set.function)
     shape = points.shape(scope)
     states = np.arange(points.sizes[level_set.variable])
@@ -221,7 +218,7 @@ def _fractions_below(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each level and crossed box, the fraction that passes the level. Then each box's bend, and its centre's state.
 
-    The level_set is taken as linear across a box. Its sides are compared as logits or logarithms where they can be,
+    The function is taken as linear across a box. Its sides are compared as logits or logarithms where they can be,
     since those are nearly linear in a grid's tails.
     """
     shape = points.shape(scope)

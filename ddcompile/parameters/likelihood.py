@@ -25,7 +25,7 @@ from ddcompile.parameters.polynomials import (
 
 
 class CaseGroup(NamedTuple):
-    """The factor `polynomial ** cases`."""
+    """A group of equal cases with hidden values, whose likelihood is `polynomial ** cases`."""
 
     polynomial: Polynomial
     cases: float

@@ -56,9 +56,9 @@ class Polynomial:
         """The same for polynomials that differ only in their order, or by rounding."""
         columns = sorted(range(len(self.atoms)), key=lambda column: hash(self.atoms[column]))
         powers = self.powers[:, columns]
-        lines = np.lexsort(powers.T)
+        order = np.lexsort(powers.T)
         atoms = tuple(self.atoms[column] for column in columns)
-        return atoms, powers[lines].tobytes(), self.logs[lines].round(13).tobytes()
+        return atoms, powers[order].tobytes(), self.logs[order].round(13).tobytes()
 
     def over(self, columns: Mapping[Atom, int]) -> np.ndarray:
         """The powers, with each atom in the given column."""
@@ -77,9 +77,9 @@ def independent(steps: np.ndarray) -> list[int]:
     return found
 
 
-def number_lines(lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each line's group of equal lines, and each group's first line."""
-    return number_records(np.array(lines, order="C").view(np.uint8))
+def equal_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group of equal rows, and each group's first row."""
+    return number_records(np.array(matrix, order="C").view(np.uint8))
 
 
 def log_sums(groups: np.ndarray, logs: np.ndarray, count: int) -> np.ndarray:
@@ -92,7 +92,7 @@ def log_sums(groups: np.ndarray, logs: np.ndarray, count: int) -> np.ndarray:
 
 def collected(powers: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The powers and log coefficients with like terms added together."""
-    groups, firsts = number_lines(powers)
+    groups, firsts = equal_rows(powers)
     return powers[firsts], log_sums(groups, logs, len(firsts))
 
 

@@ -19,7 +19,7 @@ from ddcompile.parameters.grids import AdaptiveGrid, Bulk, log_sigmoids
 
 LARGEST = 1e100  # value that a grid reaches; its square is still a float
 UNBOUNDED = 1e50  # a range that ends beyond this has no end
-LEAST_LOG = -1e12  # of a positive value that a grid reaches, which is enough for a gamma's shape of 1e-10
+LOWEST = -1e12  # logarithm that a positive value's grid reaches, which is enough for a gamma's shape of 1e-10
 WIDTH = 1.5  # a grid's scale in the prior's standard deviations, as for a beta
 
 
@@ -86,7 +86,7 @@ class RealAxis(NamedTuple):
 
     def first_grid(self, roots: Sequence[float], step: float, bulk: Bulk | None) -> RealGrid:
         """It reaches as far as floats allow, since the data may lie anywhere in the prior's tails."""
-        low, high = (-LARGEST, LARGEST) if self.support.low == -math.inf else (LEAST_LOG, math.log(LARGEST))
+        low, high = (-LARGEST, LARGEST) if self.support.low == -math.inf else (LOWEST, math.log(LARGEST))
         if not (abs(self.centre) < 0.4 * high and abs(self.centre) < UNBOUNDED > self.scale > 1 / UNBOUNDED):
             raise TooLargeError(f"the prior of {self.parameter} is too extreme for a grid", advice=USE_NUTS)
         cuts = [root for root in roots if low < root < high]

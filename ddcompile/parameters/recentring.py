@@ -20,7 +20,7 @@ from ddcompile.parameters.grids import AdaptiveGrid, Bulk, Grid
 from ddcompile.parameters.integrand import Integrand
 from ddcompile.parameters.reals import WIDTH
 
-STEP = 1.2  # the width of a scouting grid's cells
+STEP = 1.2  # the width of a coarse grid's cells
 MOST_MOVES = 24
 ZOOM = 8  # by which one move may narrow a grid's scale below the width of its best point
 FLAT = 0.05  # nats; a parabola is trusted if its second differences lie between this

@@ -1,6 +1,6 @@
-"""Adaptive quadrature: splitting the cells that hold the error, until all that a query reads keeps the promise.
+"""Adaptive quadrature: splitting the cells that hold the error, until all that a query reads is within tolerance.
 
-The promise is a posterior mean within 0.01 standard deviations, an interval's ends within 0.05, and any probability
+That is a posterior mean within 0.01 standard deviations, an interval's ends within 0.05, and any probability
 within 1% of itself.
 """
 
@@ -34,10 +34,10 @@ MOST_CELLS = 20_000  # of one grid that has been moved to the peak
 GENERAL_PARTS = 4  # of one cell in one round, where most cells lie in such a grid's tails
 # What a general integrand costs, in first rounds, by how many grids one table joins.
 USUAL_ROUNDS = 1, 4, 6, 60
-LINE_WORK = 8  # for each number that goes into an entry of the data's likelihood
+NUMBER_WORK = 8  # for each number that goes into an entry of the data's likelihood
 OPERATION_WORK = 150  # for one operation of a formula at one point, with its bounds
 STATE_WORK = 300  # for one state of a named distribution at one point, with its bounds
-ADVICE = (
+USE_FEWER = (
     "Put fewer parameters in one formula or constraint, give them a resolution=, "
     "or sample them with ddc.learn(method='gibbs')."
 )
@@ -75,7 +75,8 @@ def integrate(
     paths = [integrand.trees[name].path(position) for name, position in places if name in integrand.trees]
     shown = [tuple(axis for axis, _ in path) for path in paths]
     grids, dimension = integrand.first_grids(
-        [(axis,) for axis in union(*shown)] if query.assignments else shown, _leaves(draft, query, evidence)
+        [(axis,) for axis in union(*shown)] if query.assignments else shown,
+        _asked_leaves(draft, query, evidence),
     )
     refinement = _Refinement(draft, integrand, query, evidence, order, budget, union(*shown), dimension)
     try:
@@ -85,10 +86,10 @@ def integrate(
             raise
         names = listing(union(prior.parameter for prior in integrand.priors.values()))
         message = f"no affordable grid for {names} is accurate enough, since {error.message}"
-        raise error.reworded(message, (), USE_NUTS if integrand.general else ADVICE) from None
+        raise error.reworded(message, (), USE_NUTS if integrand.general else USE_FEWER) from None
 
 
-def _leaves(draft: Lowered, query: Query, evidence: Evidence) -> set[str]:
+def _asked_leaves(draft: Lowered, query: Query, evidence: Evidence) -> set[str]:
     """The variables of which only the marginal is wanted, and on which no other answer depends."""
     if query.assignments or query.expressions or any(len(scope) != 1 for scope in query.scopes):
         return set()
@@ -110,8 +111,11 @@ class _Refinement:
         shown: Scope,
         dimension: int,
     ) -> None:
-        self.draft, self.integrand, self.evidence = draft, integrand, evidence
-        self.order, self.dimension = order, dimension
+        self.draft = draft
+        self.integrand = integrand
+        self.evidence = evidence
+        self.order = order
+        self.dimension = dimension
         self.schedule = SCHEDULES[min(max(dimension, 1), len(SCHEDULES)) - 1]
         if integrand.general and dimension > 1:
             self.schedule = self.schedule._replace(most_parts=min(self.schedule.most_parts, GENERAL_PARTS))
@@ -178,7 +182,7 @@ class _Refinement:
     def _entry_costs(self, enclosing: bool) -> Costs:
         """The scopes that each round tabulates over, with the work for one entry of each."""
         integrand = self.integrand
-        table_work = ENTRY_WORK + LINE_WORK * integrand.likelihood_lines
+        table_work = ENTRY_WORK + NUMBER_WORK * integrand.likelihood_numbers
         return [
             *((scope, table_work) for scope in integrand.scopes()),
             *((scope, OPERATION_WORK * count) for scope, count in integrand.formulas()),

@@ -1,7 +1,8 @@
 """A Dirichlet as independent betas (Connor and Mosimann, 1969).
 
-Each *stick* parts a set of components in two, and its value v is the first part's share of the set. A component is
-the product of the shares on its path. The sticks are chosen so that the sums which formulas mention are sets.
+This is stick-breaking along a binary tree. Each *stick* splits a set of components in two, and its value v is the first
+part's proportion of the set. A component is the product of the proportions on its path. The tree is chosen so that
+the sums which formulas mention are its nodes.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ class Stick(NamedTuple):
             yield from branch.walk()
 
     def path(self, position: int) -> list[tuple[int, int]]:
-        """The (axis, side) of each share in a component. Side 0 is v, and side 1 is 1 - v."""
+        """The (axis, side) of each proportion in a component. Side 0 is v, and side 1 is 1 - v."""
         side = int(position not in self.members[0])
         branch = self.branches[side]
         return [(self.axis, side), *(branch.path(position) if branch else ())]
@@ -68,7 +69,7 @@ def logit(axis: int) -> Component:
 def break_up(
     members: tuple[int, ...], sets: Sequence[frozenset[int]], new_axis: Callable[[], int]
 ) -> Stick | None:
-    """The sticks of these components. The earliest of `sets` that parts them does so, or else they are halved."""
+    """The sticks of these components. The earliest of `sets` that splits them does so, or else they are halved."""
     if len(members) == 1:
         return None
     sets = [chosen for chosen in sets if 0 < len(chosen.intersection(members)) < len(members)]

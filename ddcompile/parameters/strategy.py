@@ -36,6 +36,7 @@ ALWAYS_COUNTED = 2**16
 # Counts are functions of the variables and a grid's points are not, so only counts keep MAP and entropy narrow.
 COUNTED_FOR_ASSIGNMENTS = 2**24
 GRID_HANDICAP = 8  # how many times smaller a grid must be to win
+MOST_LOG_POINTS = 16  # ln of the joint points, about nine million, of grids that replace counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +108,7 @@ def choose(
         if atoms.mixtures(use) is None or any(parameters[name].resolution for name in names):
             gridded.update(names)
 
-    # Evidence seldom changes the choice, and its blocks keep what they have multiplied out.
+    # Evidence seldom changes the choice, and its products keep what they have multiplied out.
     key = frozenset(gridded), compared, tuple((group.polynomial.key, group.cases) for group in groups)
     plan = (
         cache.get(key, lambda: plan_groups(atoms, groups, gridded, budget, compared), GroupPlan.size)
@@ -116,20 +117,20 @@ def choose(
     )
     for table in plan.tables:
         gridded.update(*(atoms.parameters(source) for source, _ in table.atoms))
-    for source in (source for block in plan.blocks for source in block.sources):
+    for source in (source for product in plan.products for source in product.sources):
         if not isinstance(source, str) or parameters[source].resolution:
             gridded.update(atoms.parameters(source))
 
-    split = {source for block in plan.blocks for source in block.sources}
+    expanded = {source for product in plan.products for source in product.sources}
     undecided = [use for use in uses if not gridded.issuperset(atoms.parameters(use.source))]
     for tied in connected((use, (use.table, *atoms.parameters(use.source))) for use in undecided):
         names = union(*(atoms.parameters(use.source) for use in tied))
         by_counts, by_grids = _log_sizes(atoms, tied, variables)
         least = math.log(COUNTED_FOR_ASSIGNMENTS if assignments else ALWAYS_COUNTED)
         if (
-            split.isdisjoint(names)
+            expanded.isdisjoint(names)
             and by_counts > least
-            and by_grids < min(by_counts - math.log(GRID_HANDICAP), 16)
+            and by_grids < min(by_counts - math.log(GRID_HANDICAP), MOST_LOG_POINTS)
         ):
             gridded.update(names)
     return Choice(frozenset(gridded), plan)

@@ -95,8 +95,12 @@ class _Summing:
         budget: Budget,
         cache: Cache,
     ) -> None:
-        self.network, self.data, self.query = network, data, query
-        self.known, self.budget, self.atoms = known, budget, data.atoms
+        self.network = network
+        self.data = data
+        self.atoms = data.atoms
+        self.query = query
+        self.known = known
+        self.budget = budget
         self.cache = cache
         self.lowering = Lowering(network, budget.memory)
         self.graph = self.lowering.graph
@@ -322,7 +326,7 @@ class _Summing:
                 gridded[name] = self._pseudo_counts(name)
         sources = [use.source for use in self.uses]
         sources += (source for table in choice.plan.tables for source, _ in table.atoms)
-        sources += (source for block in choice.plan.blocks for source in block.sources)
+        sources += (source for product in choice.plan.products for source in product.sources)
         rows = (source[0] for source in dict.fromkeys(sources) if self._is_gridded_row(source, choice))
         expressions = [*tests, *(part for row in rows for part in _lowered_parts(row))]  # type: ignore[arg-type]
         parameters = self.network.parameters
@@ -348,8 +352,8 @@ class _Summing:
                 mixed[use.table].append(use)
         for alike in mixed.values():
             uses += as_draws(self.graph, self.atoms, alike)
-        for block in choice.plan.blocks:
-            uses += (Use(source, counts, (block, source)) for source, counts in block.add_to(self.graph))
+        for product in choice.plan.products:
+            uses += (Use(source, counts, (product, source)) for source, counts in product.add_to(self.graph))
         for table in choice.plan.tables:
             integrand.add_tabulation(table)
 

@@ -1,4 +1,4 @@
-"""Tabulating groups: each one's likelihood for one case over the grids of its parameters, raised to its count."""
+"""Tabulating groups of equal cases: one case's likelihood over its parameters' grids, raised to their number."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from ddcompile.compiler.factors import FactorGraph, Scope, aligned, union
 from ddcompile.parameters.formulas import Enclosed
 from ddcompile.parameters.likelihood import CaseGroup
-from ddcompile.parameters.polynomials import number_lines
+from ddcompile.parameters.polynomials import equal_rows
 
 SLAB = 2**17  # numbers that are worked on at a time
 LOG_ZERO = -1e200  # stands for -inf, which a power of zero would turn into NaN
@@ -25,18 +25,18 @@ class Tabulation:
         polynomials = [group.polynomial for group in groups]
         self.atoms = union(*(polynomial.atoms for polynomial in polynomials))
         columns = dict(zip(self.atoms, itertools.count()))
-        budget = FactorGraph(memory)
-        budget.afford((), "the likelihood of the data", sum(map(len, polynomials)) * len(columns))
+        limit = FactorGraph(memory)
+        limit.afford((), "the likelihood of the data", sum(map(len, polynomials)) * len(columns))
         powers = np.concatenate([polynomial.over(columns) for polynomial in polynomials])
-        monomials, firsts = number_lines(powers)
-        budget.afford((), "the likelihood of the data", len(groups) * len(firsts))
+        monomials, firsts = equal_rows(powers)
+        limit.afford((), "the likelihood of the data", len(groups) * len(firsts))
         self.powers = powers[firsts].astype(float)
         self.cases = np.array([group.cases for group in groups], float)
         self.whole_cases = all(group.whole for group in groups)
         self.coefficients = np.zeros((len(groups), len(firsts)))
         owners = np.repeat(range(len(groups)), list(map(len, polynomials)))
         self.coefficients[owners, monomials] = np.exp(np.concatenate([p.logs for p in polynomials]))
-        self.lines = sum(self.coefficients.shape) + len(self.atoms)  # numbers that go into one entry
+        self.numbers_per_entry = sum(self.coefficients.shape) + len(self.atoms)
 
     def degrees(self, of_atoms: np.ndarray) -> np.ndarray:
         """Each group's degree for one case, in something of which the atoms have these degrees."""
@@ -64,7 +64,7 @@ class Tabulation:
             np.broadcast_to(np.maximum(aligned(np.asarray(a), s, scope), LOG_ZERO), shape) for s, a in atoms
         ]
         table = np.empty(math.prod(shape))
-        step = max(SLAB // self.lines, 64)
+        step = max(SLAB // self.numbers_per_entry, 64)
         for start in range(0, len(table), step):
             points = np.unravel_index(np.arange(start, min(start + step, len(table))), (1, *shape))
             table[start : start + step] = self._logs(np.array([atom[None][points] for atom in logs]), cases)

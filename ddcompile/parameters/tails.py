@@ -17,18 +17,18 @@ from ddcompile.parameters.budget import USE_NUTS
 from ddcompile.parameters.grids import AdaptiveGrid
 from ddcompile.parameters.reals import LARGEST, Support
 
-Conditional = tuple[np.ndarray, np.ndarray]  # a parameter's mean and standard deviation at some points
+ConditionalMoments = tuple[np.ndarray, np.ndarray]  # a parameter's mean and standard deviation at some points
 
 BULK = 16  # typical deviations, which are about eight standard deviations of a normal
 LIGHT = 1e-3  # a tail with this share of a moment needs no attention
 DIVERGENT = 0.4  # and with this share beyond the square root of the reach, the moment does not exist
 FINEST = 1e-30  # the least typical deviation that moves that root
 ROUNDING = 1e-6  # of the power by which a tail falls
-TEETH = 2.5  # terms of a mixture that lie more standard deviations apart than this make a comb
+TEETH = 2.5  # standard deviations; terms of a mixture that lie further apart make its density a comb
 COMB_ERROR = 4  # times the fourth power of their distance in typical deviations
 
 
-def _deviations(probabilities: np.ndarray, given: Conditional) -> tuple[np.ndarray, float]:
+def _deviations(probabilities: np.ndarray, given: ConditionalMoments) -> tuple[np.ndarray, float]:
     """Each point's distance from the bulk, smoothed there, and their geometric mean, which always exists."""
     means, stds = given
     distances = np.hypot(means - means[probabilities.argmax()], stds)
@@ -44,7 +44,7 @@ def _share(probabilities: np.ndarray, terms: np.ndarray, chosen: np.ndarray) -> 
     return float(probabilities @ (terms * chosen) / (probabilities @ terms))
 
 
-def tail_weights(probabilities: np.ndarray, given: Conditional) -> np.ndarray | None:
+def tail_weights(probabilities: np.ndarray, given: ConditionalMoments) -> np.ndarray | None:
     """What each point adds to the first two moments, relative to them. None if the tails add next to nothing."""
     deviations, typical = _deviations(probabilities, given)
     squares = deviations**2
@@ -58,7 +58,7 @@ def tail_weights(probabilities: np.ndarray, given: Conditional) -> np.ndarray | 
 
 def comb_errors(
     probabilities: np.ndarray,
-    given: Conditional,
+    given: ConditionalMoments,
     scope: Scope,
     shape: tuple[int, ...],
     grids: Mapping[int, AdaptiveGrid],
@@ -96,7 +96,9 @@ def indices(grid: AdaptiveGrid, support: Support, log_marginal: np.ndarray) -> t
     return index(0, 2), index(-1, -3)
 
 
-def moments(name: str, probabilities: np.ndarray, given: Conditional, exist: bool) -> tuple[float, float]:
+def moments(
+    name: str, probabilities: np.ndarray, given: ConditionalMoments, exist: bool
+) -> tuple[float, float]:
     """The mean and the standard deviation, which are inf or NaN where their integrals diverge, unless they `exist`."""
     means, stds = given
     deviations, typical = _deviations(probabilities, given)
