@@ -8,13 +8,13 @@ import numpy as np
 
 from ddcompile.compiler.cache import Cache
 from ddcompile.data.space import ParameterSpace
-from ddcompile.families.named import TINY
 from ddcompile.inference.averages import ENOUGH_DRAWS
 from ddcompile.inference.row_program import BlockPosterior, RowProgram, affordable_draws
 from ddcompile.inference.rows import Rows
 from ddcompile.learning.result import BYTES_PER_DRAWN, Result
 from ddcompile.lowering.draws import Draws
 from ddcompile.model.network import Network
+from ddcompile.numerics import TINY
 
 
 def as_draws(space: ParameterSpace, values: np.ndarray, converged: bool = True) -> Draws:

@@ -15,7 +15,13 @@ TERM_WORK = 30  # one term of a product of polynomials
 ENTRY_WORK = 300  # one entry of a table over grids or counts
 MULTIPLY_ADD_WORK = 4  # in the upward pass, with its share of the downward one
 
+USE_GIBBS = "Sample the posterior with ddc.learn(method='gibbs')."
 USE_NUTS = "Sample the posterior with ddc.learn(method='nuts')."
+
+
+def too_much_hidden(variables: list[str]) -> TooLargeError:
+    message = "too much is hidden in the data to sum out exactly"
+    return TooLargeError(message, variables=variables, advice=USE_GIBBS)
 
 
 class Budget(NamedTuple):

@@ -1,6 +1,6 @@
 """What a data set says about the parameters, from its sufficient statistics and its data circuit.
 
-A complete family is counted. Each root of the circuit is a *part* of some cases, whose hidden variables factors join.
+A complete family is counted. Each root of the circuit is a *part*: a connected set of one case's hidden variables.
 It becomes a polynomial, or where that is too long, stays a copy of its part of the network.
 """
 
@@ -27,13 +27,13 @@ from ddcompile.model.rows import row_at
 from ddcompile.model.statements import Named, Table
 from ddcompile.model.table_priors import with_parameters
 from ddcompile.model.unrolling import column_of
-from ddcompile.parameters.budget import USE_NUTS, Budget
-from ddcompile.parameters.costs import ADVICE, plan_groups
+from ddcompile.parameters.budget import USE_NUTS, Budget, too_much_hidden
+from ddcompile.parameters.costs import plan_groups
 from ddcompile.parameters.likelihood import Atoms, Copy, Likelihood
 from ddcompile.parameters.measured import MeasuredRows
 from ddcompile.parameters.polynomials import Atom, Polynomial
 
-FIRST_COST_CHECK = 16  # groups; they are priced again at each doubling, so a hopeless table is refused early
+FIRST_COST_CHECK = 16  # groups; they are costed again at each doubling, so a hopeless table is refused early
 FEW_CASES = 8  # of one part, that may be worth copying
 FEW_PARAMETERS = 4
 SHORT = 64  # terms; a polynomial this short is never worth a copy
@@ -269,4 +269,4 @@ def _too_much_hidden(data: EStep, factors: list[int]) -> TooLargeError:
     ]
     declared = space.declared
     hidden = list(dict.fromkeys(column_of(declared, name) for name in names if name in declared.variables))
-    return TooLargeError("too much is hidden in the data to sum out exactly", variables=hidden, advice=ADVICE)
+    return too_much_hidden(hidden)

@@ -18,7 +18,7 @@ from ddcompile.compiler.factors import FactorGraph, GraphBuilder, Sum, TableFact
 from ddcompile.compiler.request import Request
 from ddcompile.compiler.solver import planned
 from ddcompile.errors import TooLargeError
-from ddcompile.parameters.budget import ENTRY_WORK, TERM_WORK, Budget
+from ddcompile.parameters.budget import ENTRY_WORK, TERM_WORK, Budget, too_much_hidden
 from ddcompile.parameters.expansion import HUGE, GroupProduct
 from ddcompile.parameters.likelihood import Atoms, CaseGroup
 from ddcompile.parameters.tabulation import Tabulation
@@ -32,8 +32,6 @@ GRID_ENTRY = 8  # how many entries of an expansion cost as much as one on a grid
 # Counts are tabulated over what they depend on up to this many entries, and chained beyond.
 SHARED_TABLE = 2**22
 WHOLE_ATOMS = 64  # groups with more atoms than this are multiplied together only if they share them all
-
-ADVICE = "Sample the posterior with ddc.learn(method='gibbs')."
 
 
 class GroupPlan(NamedTuple):
@@ -74,10 +72,7 @@ def plan_groups(
         enough = gridless and by_expansion <= min(ALWAYS_EXPANDED, most)
         by_grids = math.inf if enough else _tabulation_cost(atoms, joined, most, budget.work)
         if min(by_expansion, by_grids) > most:
-            blamed = max(map(sorted, sets), key=len)
-            raise TooLargeError(
-                "too much is hidden in the data to sum out exactly", variables=blamed, advice=ADVICE
-            )
+            raise too_much_hidden(max(map(sorted, sets), key=len))
         # An expansion would only multiply a table that is there already.
         shared = by_grids <= most and any(map(frozenset().union(*sets).issubset, compared))
         if not shared and by_expansion <= min(

@@ -13,7 +13,8 @@ from ddcompile.compiler.factors import GraphBuilder, Scope, TableFactor, aligned
 from ddcompile.compiler.request import Request
 from ddcompile.errors import TooLargeError
 from ddcompile.lowering.terms import Term, total
-from ddcompile.parameters.costs import ADVICE, SHARED_TABLE, quick_memory
+from ddcompile.parameters.budget import USE_GIBBS
+from ddcompile.parameters.costs import SHARED_TABLE, quick_memory
 from ddcompile.parameters.likelihood import Atoms, Use
 from ddcompile.parameters.polynomials import Polynomial, Source, equal_rows
 from ddcompile.parameters.strategy import CollapsedCounts
@@ -67,7 +68,7 @@ def collapse(
         sketch = replace(graph, factors=[*graph.factors, *blanks]).build()
         if (needed := quick_memory(sketch, Request(known, frozenset(known)))) > graph.memory:
             raise TooLargeError(
-                "the parameters are tied too widely", needed, graph.memory, list(scopes), ADVICE
+                "the parameters are tied too widely", needed, graph.memory, list(scopes), USE_GIBBS
             )
     return {name: _weighted(graph, name, pseudo_counts[name], *summands[name]) for name in draws}
 
