@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ddcompile.data.estep import EStep
 from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import TooLargeError, listing
 from ddcompile.learning.diagnostics import diagnose, spread_errors
@@ -30,6 +31,7 @@ class Precision(NamedTuple):
 R_HAT = 1.01  # with 400 effective draws, the advice of Vehtari and others (2021)
 STUCK = 1.5  # an R-hat at which a parameter is named beside the worst
 ENOUGH = Precision(400, 0.08)  # A standard deviation is then hardly ever off by a quarter.
+IMMATERIAL = 0.05  # a discrete parameter's spread, as a share of its least gap, whose error does not matter
 PLENTY = Precision(4000, 0.025)  # sought while the work is below CHEAP
 
 KEPT = 12_000  # draws of all chains: thrice the most effective ones that are sought, as thinning halves them
@@ -104,6 +106,22 @@ class Diagnostics:
     def suspects(self) -> np.ndarray:
         worst = [np.argsort(scores)[:SUSPECTS] for scores in (-self.r_hats, self.sizes, -self.errors)]
         return np.unique(self.components[np.concatenate(worst)])
+
+
+def least_variances(estep: EStep) -> np.ndarray:
+    """By component, the variance below which the spread that a few rare draws make is immaterial.
+
+    In a sparse Dirichlet that is one case's worth, or in a long table one step's.
+    """
+    space = estep.space
+    cases = estep.cases
+    observations = float(cases.counts @ cases.steps.lengths) if cases.steps else estep.statistics.cases
+    floors = np.where(space.pseudo_counts < 1, (observations + 10) ** -2.0, 0)
+    for parameter in space.network.parameters.listed.values():
+        if parameter.domain is not None and parameter.domain.size > 1:
+            gap = np.diff(np.sort(parameter.values)).min()
+            floors[space.position(parameter.name)] = (IMMATERIAL * gap) ** 2
+    return floors
 
 
 def plain_diagnostics(

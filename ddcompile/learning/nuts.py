@@ -13,6 +13,7 @@ from ddcompile.learning.convergence import (
     Diagnostics,
     Precision,
     Sampler,
+    least_variances,
     plain_diagnostics,
 )
 from ddcompile.learning.draws import ChainDraws
@@ -31,7 +32,6 @@ MARGIN = 1.15  # by which the next look overshoots the draws that seem to be nee
 MOST_GROWTH = 4  # in transitions from look to look
 NUMBERS = 2**20  # in the draws of one segment
 RECENT = 200  # draws of each chain that are kept as points, to fit jumps to
-IMMATERIAL = 0.05  # a discrete parameter's spread, as a share of its least gap, whose error does not matter
 RIDGE = 1000  # a parameter's spread over its spread given the rest, from which it may be unidentified
 UNTAUGHT = 0.3  # its spread as a share of its prior's, from which it then is
 COMPONENT_WORK = 200  # about the nanoseconds to draw, keep and diagnose one
@@ -51,7 +51,7 @@ class _Nuts(Sampler):
         self.sweeps = 0
         self.divergences = 0
         self.orders: np.ndarray | None = None
-        self.floors = _least_variances(estep)
+        self.floors = least_variances(estep)
 
     @property
     def extent(self) -> tuple[int, int, float]:
@@ -175,18 +175,6 @@ class _Nuts(Sampler):
                 if next(ranges) > UNTAUGHT * next(ranges):
                     return name
         return None
-
-
-def _least_variances(estep: EStep) -> np.ndarray:
-    """Below these, the spread that a few rare draws make is immaterial and cannot be measured."""
-    space = estep.space
-    floors = np.where(space.pseudo_counts < 1, (estep.statistics.cases + 10) ** -2.0, 0)
-    for parameter in space.network.parameters.values():
-        if parameter.domain is not None and parameter.domain.size > 1:
-            floors[space.position(parameter.name)] = (
-                IMMATERIAL * np.diff(np.sort(parameter.values)).min()
-            ) ** 2
-    return floors
 
 
 def nuts(estep: EStep, labels: Labels, random: np.random.Generator, effort: Effort) -> ChainDraws:

@@ -16,7 +16,7 @@ import numpy as np
 from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import TooLargeError
 from ddcompile.learning.baum_welch import BaumWelch, Expectations, suits_baum_welch
-from ddcompile.learning.convergence import Diagnostics, Sampler, plain_diagnostics
+from ddcompile.learning.convergence import Diagnostics, Sampler, least_variances, plain_diagnostics
 from ddcompile.learning.draws import ChainDraws
 from ddcompile.learning.em import HALVING_STEPS, STARTS
 from ddcompile.learning.heavy_tails import diverging_orders, heavy_priors
@@ -154,9 +154,7 @@ class _PathGibbs(Sampler):
         return np.arange(self.space.size)
 
     def look(self, components: np.ndarray) -> Diagnostics:
-        """Less than one step's worth of spread in a sparse Dirichlet is immaterial."""
-        floors = (self.space.pseudo_counts < 1) * (len(self.estep.ground.data.ages) + 10) ** -2.0
-        return plain_diagnostics(self.values, components, self.orders, floors)
+        return plain_diagnostics(self.values, components, self.orders, least_variances(self.estep))
 
     def adapt(self, look: Diagnostics, limit: int, advance: Advance) -> None:
         """Each proposal is shaped by its own counts, so there is nothing to tune."""

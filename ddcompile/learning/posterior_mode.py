@@ -17,6 +17,10 @@ from ddcompile.learning.target import BLOCK, Target
 from ddcompile.progress import progress
 
 MOST_ROUNDS = 8  # of climbing, each with new scales and the best states of the discrete parameters
+MOST_TRIALS = (
+    128  # further climbs from other states of discrete parameters: eight times those from the starts
+)
+BETTER = 1e-4  # nats by which such a climb must win, which is more than two climbs to one maximum differ by
 GAIN = 1e-7  # nats that a Newton step along any one coordinate may still promise
 NUDGE = 1e-5  # of a coordinate, relative to its scale, at which its curvature is measured
 
@@ -42,14 +46,16 @@ def posterior_mode(
     estep.refuse_impossible()
     target = Target(estep, mode=True)
     jumping = ModeJumping(target, labels, random)
+    limit = iterations or MOST_ITERATIONS
     climbs = []
     with np.errstate(all="ignore"):
         starts = initial_points(target, STARTS if multimodal(estep) else 1, random, True)
         with progress("Finding the mode", len(starts)) as advance:
             for start in starts:
-                climbs.append(_climb(target, jumping, start, iterations or MOST_ITERATIONS))
+                climbs.append(_climb(target, jumping, start, limit))
                 advance(1)
-    best = max(climbs, key=lambda climb: (climb.converged, climb.objectives[-1]))
+        best = max(climbs, key=lambda climb: (climb.converged, climb.objectives[-1]))
+        best = _profiled(target, jumping, best, limit)
     values = target.values(best.point[None])
 
     result = PointEstimate(space, values[0], _means(estep, values))
@@ -111,6 +117,31 @@ def _climb(target: Target, jumping: ModeJumping, point: np.ndarray, limit: int) 
             break
         scales = np.where(curvatures > 1e-8, curvatures**-0.5, scales)
     return _Climb(point, objectives, gains)
+
+
+def _profiled(target: Target, jumping: ModeJumping, best: _Climb, limit: int) -> _Climb:
+    """Pattern search on the profile density of each discrete parameter, with the continuous ones climbing anew.
+
+    Along a ridge, such as that of a binomial's n and p, neither kind of parameter can move alone.
+    """
+    coordinates = target.coordinates
+    trials = 0
+    improved = best.converged and coordinates.continuous > 0
+    while improved:
+        improved = False
+        for at, parameter in enumerate(coordinates.discrete, coordinates.continuous):
+            strides = [-1, 1]
+            while strides and trials < MOST_TRIALS and len(best.objectives) <= limit:
+                point = best.point.copy()
+                point[at] += (stride := strides.pop())
+                if 0 <= point[at] < len(parameter.values) and target.log_density(point[None])[0] > -np.inf:
+                    trials += 1
+                    trial = _climb(target, jumping, point, limit)
+                    if trial.converged and trial.objectives[-1] > best.objectives[-1] + BETTER:
+                        best = trial._replace(objectives=[*best.objectives, trial.objectives[-1]])
+                        strides = [2 * stride]
+                        improved = True
+    return best
 
 
 def _curvatures(target: Target, point: np.ndarray, gradient: np.ndarray, scales: np.ndarray) -> np.ndarray:

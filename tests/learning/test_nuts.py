@@ -393,3 +393,18 @@ def test_ctrl_c_while_numba_unpacks_a_generator(monkeypatch, request):
     monkeypatch.setattr(ctypes, "cast", lambda *given: signal.raise_signal(signal.SIGINT) or cast(*given))
     with threads.limit(1), pytest.raises(KeyboardInterrupt):
         sampled(POOLED, SCHOOLS)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_mode_lies_along_a_ridge_of_a_discrete_parameter(seed):
+    model = ddc.parse("""
+        parameter n in 1..200 ~ uniform; parameter p ~ beta(1, 1)
+        variable K in 0..200; K ~ binomial(n, p)
+    """)
+    counts = np.random.default_rng(0).binomial(30, 0.6, 2000)
+    sizes = np.arange(counts.max(), 201)
+    best = sizes[stats.binom.logpmf(counts[:, None], sizes, counts.mean() / sizes).sum(axis=0).argmax()]
+    fit = ddc.learn(model, {"K": counts}, method="em", seed=seed)
+    assert fit.converged
+    assert fit.parameters()["n"].mean == best
+    assert fit.parameters()["p"].mean == pytest.approx(counts.mean() / best, abs=1e-6)
