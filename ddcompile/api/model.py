@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ddcompile import formats
-from ddcompile.errors import EvidenceError, ModelError, TooLargeError
+from ddcompile.errors import EvidenceError, ModelError
 from ddcompile.explorer import require
 from ddcompile.formats.files import FilePath
 from ddcompile.model.interventions import intervene
@@ -378,21 +378,10 @@ class RelaxedModel(Model):
     def _circuit(self, memory: float | None, observed: list[str], targets: list[str] | None) -> Circuit:
         from ddcompile.api.circuit import Circuit
         from ddcompile.backends.choice import backend_for
-        from ddcompile.backends.relaxed import RelaxedBackend
         from ddcompile.formats.saved import SavedCircuit
-        from ddcompile.inference.relax import Relaxed
 
         source = SavedCircuit(self.network, memory=memory, patient=False)
-        try:
-            return Circuit(backend_for(source.specialised(observed, targets)))
-        except TooLargeError:
-            # A network without loops has no edge to give up, and is no larger than a few times its tables.
-            relaxed = None if self.network.gaussian else Relaxed(self.network, memory)
-        return (
-            Circuit(RelaxedBackend(relaxed))
-            if relaxed and relaxed.edges
-            else super().compile(observed=observed, targets=targets)
-        )
+        return Circuit(backend_for(source.specialised(observed, targets), relaxing=True))
 
     @cached_property
     def deleted(self) -> list[tuple[str, str]]:

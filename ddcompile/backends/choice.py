@@ -13,7 +13,8 @@ from ddcompile.inference.arguments import budget
 from ddcompile.model.binding import needs_binding
 
 
-def backend_for(source: SavedCircuit) -> Backend:
+def backend_for(source: SavedCircuit, relaxing: bool = False) -> Backend:
+    """With `relaxing`, a network that is too wide has edges deleted, once it is pruned for any targets."""
     network = source.network
     make: Make = DiscreteBackend
     cache, data = Cache(budget(source.memory)), None
@@ -30,6 +31,10 @@ def backend_for(source: SavedCircuit) -> Backend:
         from ddcompile.backends.averaging import with_measurements
 
         make = functools.partial(with_measurements, make)
+    if relaxing:
+        from ddcompile.backends.relaxed import exact_or_relaxed
+
+        make = functools.partial(exact_or_relaxed, make)
     if network.loop is not None:
         from ddcompile.backends.looped import LoopBackend, UnrolledBackend
         from ddcompile.data.statespace import columns_of

@@ -166,8 +166,11 @@ class DiscreteBackend(Backend):
         return replace(self.source, order=self._compiled.order)
 
     def draw(self, answers: Answers | None, focus: Focus, caption: list[str]) -> Picture:
+        from ddcompile.backends.relaxed import RelaxedAnswers
         from ddcompile.inference.unfolded import draw_circuit
 
+        if isinstance(answers, RelaxedAnswers):  # The evidence brought in more than the targets' circuit.
+            raise answers.refusal("render")
         if isinstance(answers, DiscreteAnswers):
             return draw_circuit(answers.compiled, answers, focus, caption)
         return draw_circuit(self._compiled, None, focus, caption)

@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from ddcompile.backends.base import APPROXIMATE, Answers, Backend, Event, Findings
-from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, ModelError, byte_size
+from ddcompile.backends.wrapper import Make
+from ddcompile.compiler.cache import Cache
+from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, ModelError, TooLargeError, byte_size
 from ddcompile.formats.saved import SavedCircuit
+from ddcompile.inference.arguments import budget
 from ddcompile.inference.relax import Compensated, Relaxed
 from ddcompile.inference.results import Marginal
 from ddcompile.model.evidence import Evidence
@@ -21,6 +25,18 @@ from ddcompile.model.readonly import frozen
 from ddcompile.render.sheets import Section
 
 EDGES_DELETED = "an exact circuit, and this model has edges deleted"
+
+
+def exact_or_relaxed(make: Make, source: SavedCircuit, cache: Cache) -> Backend:
+    """The exact back end that `make` gives, if that fits."""
+    try:
+        return make(source, cache)
+    except TooLargeError:
+        relaxed = None if source.network.gaussian else Relaxed(source.network, source.memory)
+    if relaxed and relaxed.edges:
+        return RelaxedBackend(relaxed)
+    # A network without loops has no edge to give up, and is no larger than a few times its tables.
+    return make(replace(source, memory=None, patient=True), Cache(budget()))
 
 
 class RelaxedBackend(Backend):

@@ -46,7 +46,8 @@ class Delegating(Backend):
         return self.usual.compiled(call)
 
     def saved(self) -> SavedCircuit:
-        return replace(self.source, order=self.usual.saved().order)
+        usual = self.usual.saved()
+        return replace(self.source, order=usual.order, memory=usual.memory)
 
     def draw(self, answers: Answers | None, focus: Focus, caption: list[str]) -> Picture | None:
         return self.usual.draw(answers, focus, caption)
@@ -70,7 +71,8 @@ class Wrapper(Delegating):
         weakref.finalize(self, cache.clear)  # The other back ends refer to the cache that holds them.
 
     def __reduce__(self) -> tuple[object, ...]:
-        return unpickled, (type(self), self.saved(), self._make)
+        source = self.saved() if self.source.patient else self.source  # A relaxed network cannot be saved.
+        return unpickled, (type(self), source, self._make)
 
     def _derived(self, key: Hashable, source: Callable[[], SavedCircuit]) -> Backend:
         # However large it is, it leaves room for what it will keep there itself.

@@ -149,3 +149,23 @@ def test_a_relaxed_model_checks_its_arguments():
         relaxed.compile(memory="1GiB")
     with pytest.raises(ddc.EvidenceError, match="takes a state"):
         relaxed.compile().given().probability(["V00"])
+
+
+def test_targets_prune_a_network_before_it_is_relaxed():
+    model = lattice()
+    relaxed, exact = model.relax(20_000), model.compile()
+    near = relaxed.compile(targets=["V11"])
+    assert near.given().exact
+    far = near.given({"V66": "a"})  # This brings in the whole lattice.
+    assert not far.exact and far.converged
+    assert far.marginal("V11").probabilities == pytest.approx(
+        exact.given({"V66": "a"}).marginal("V11").probabilities, abs=0.01
+    )
+    with pytest.raises(ddc.Error, match="edges deleted"):
+        near.render(evidence={"V66": "a"})
+    wide = pickle.loads(pickle.dumps(relaxed.compile(targets=["V55"]))).given()
+    assert not wide.exact
+    assert set(wide.marginals()) == set(model.compile(targets=["V55"]).given().marginals())
+    assert wide.marginal("V55").probabilities == pytest.approx(
+        exact.given().marginal("V55").probabilities, abs=0.02
+    )
