@@ -380,7 +380,7 @@ class RelaxedModel(Model):
         from ddcompile.backends.choice import backend_for
         from ddcompile.formats.saved import SavedCircuit
 
-        source = SavedCircuit(self.network, memory=memory, patient=False)
+        source = SavedCircuit(self.network, memory=memory, last_resort=False)
         return Circuit(backend_for(source.specialised(observed, targets), relaxing=True))
 
     @cached_property

@@ -120,9 +120,10 @@ class DiscreteBackend(Backend):
             source.order,
             cache=cache,
             draws=draws,
-            patient=source.patient and not draws,
+            last_resort=source.last_resort and not draws,
         )
-        if self._compiled.partial and not source.patient:  # A relaxed network is better than a later refusal.
+        # A relaxed network is better than a later refusal.
+        if self._compiled.partial and not source.last_resort:
             self._compiled.solver_for(self._compiled.lowered.graph, self._compiled.request, 1.0)
         if data:  # Data that is too large is refused here, not at the first question.
             log_normaliser(self._compiled)

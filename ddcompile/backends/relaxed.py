@@ -36,7 +36,7 @@ def exact_or_relaxed(make: Make, source: SavedCircuit, cache: Cache) -> Backend:
     if relaxed and relaxed.edges:
         return RelaxedBackend(relaxed)
     # A network without loops has no edge to give up, and is no larger than a few times its tables.
-    return make(replace(source, memory=None, patient=True), Cache(budget()))
+    return make(replace(source, memory=None, last_resort=True), Cache(budget()))
 
 
 class RelaxedBackend(Backend):

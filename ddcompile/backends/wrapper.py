@@ -71,7 +71,8 @@ class Wrapper(Delegating):
         weakref.finalize(self, cache.clear)  # The other back ends refer to the cache that holds them.
 
     def __reduce__(self) -> tuple[object, ...]:
-        source = self.saved() if self.source.patient else self.source  # A relaxed network cannot be saved.
+        # A relaxed network cannot be saved.
+        source = self.saved() if self.source.last_resort else self.source
         return unpickled, (type(self), source, self._make)
 
     def _derived(self, key: Hashable, source: Callable[[], SavedCircuit]) -> Backend:

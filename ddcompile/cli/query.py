@@ -93,7 +93,7 @@ def query(
     variables, components = ([], []) if looped else source.network.resolve(target or [])
     searchable = best and not (looped or reasoned or target or entropy or source.fit or source.saved.cases)
     if searchable:  # The explanation does not wait for marginals in slices.
-        source = Source(replace(source.saved, patient=False))
+        source = Source(replace(source.saved, last_resort=False))
     try:
         if reasoned:  # These withdraw findings, and read variables that are no targets.
             posterior = compile_source(source).given(evidence)

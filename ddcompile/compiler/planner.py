@@ -34,9 +34,9 @@ USUAL_EFFORT = 8e6
 NEAR_MISS_EFFORT = 3e8
 MOST_EFFORT = 1e9
 TRY_EFFORT = 15_000  # what Python spends on each try
-# What a patient caller gives a plan before refusing it: about a second, or less for a small graph.
-PATIENT_EFFORT = 2e8
-PATIENT_EFFORT_PER_AXIS = 60_000  # of each leaf
+# What a last resort gets before it is refused: about a second, or less for a small graph.
+LAST_RESORT_EFFORT = 2e8
+LAST_RESORT_EFFORT_PER_AXIS = 60_000  # of each leaf
 MOST_GAIN = 1e9  # times; annealing has cut the work of a pedigree's first plan by 1e6
 
 WORTH_ANNEALING = 5e7  # multiply-adds; below this, the search is too short for it
@@ -63,21 +63,25 @@ Recipe = tuple[bool, float, np.ndarray]  # a line of CLASSICS, and each variable
 
 
 def plan(
-    shapes: Shapes, memory: float, hint: Sequence[str] = (), search_effort: float = 1.0, patient: bool = False
+    shapes: Shapes,
+    memory: float,
+    hint: Sequence[str] = (),
+    search_effort: float = 1.0,
+    last_resort: bool = False,
 ) -> Plan:
     """The cheapest plan found that fits. The search is longer for costlier plans, and `search_effort` scales it.
 
     The order that `hint` names is tried too. With no `search_effort`, it is final if it fits.
-    A `patient` caller has no other way to an answer. It gets a longer search before a refusal, and perhaps slices.
+    A `last_resort` is the caller's only way to an answer. It gets a longer search before a refusal, and perhaps slices.
     """
-    search = _Search(shapes, memory, search_effort, patient)
+    search = _Search(shapes, memory, search_effort, last_resort)
     search.begin(hint)
     search.improve()
     if (best := search.best) is None:
         raise search.orders.refusal(memory)
     if (best := _rotated(best, memory)).excess(memory) <= 1:
         return best
-    if patient and (sliced := _sliced((best, search.least_work or best), memory, search.search_effort)):
+    if last_resort and (sliced := _sliced((best, search.least_work or best), memory, search.search_effort)):
         return sliced
     message = "the network is too wide to compile"
     if best.memory <= memory:
@@ -96,11 +100,11 @@ def first_plan(shapes: Shapes, most_entries: float) -> Plan | None:
 class _Search:
     """The best plan so far, and the ways to look for a better one."""
 
-    def __init__(self, shapes: Shapes, memory: float, search_effort: float, patient: bool) -> None:
+    def __init__(self, shapes: Shapes, memory: float, search_effort: float, last_resort: bool) -> None:
         self.shapes = shapes
         self.memory = memory
         self.search_effort = search_effort
-        self.patient = patient
+        self.last_resort = last_resort
         self.orders = _Orders(shapes)
         self.best: Plan | None = None
         self.least_work: Plan | None = None  # however much memory it takes
@@ -193,8 +197,8 @@ class _Search:
             effort = max(self.search_effort**2 * NEAR_MISS_EFFORT / excess, USUAL_EFFORT / 4)
         else:
             effort = min(USUAL_EFFORT, 20.0 * TRY_EFFORT + 300 * axes)
-        if self.patient and self.search_effort >= 1 and 1 < excess < MOST_GAIN:
-            effort = min(PATIENT_EFFORT, PATIENT_EFFORT_PER_AXIS * axes)
+        if self.last_resort and self.search_effort >= 1 and 1 < excess < MOST_GAIN:
+            effort = min(LAST_RESORT_EFFORT, LAST_RESORT_EFFORT_PER_AXIS * axes)
             if excess < MOST_SLICED_EXCESS and self.least_work.work < NEARLY * MOST_MULTIPLY_ADDS:
                 effort = max(effort, LARGE_EFFORT_SHARE * work)
         # Few variables have few orders.

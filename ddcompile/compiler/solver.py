@@ -37,8 +37,8 @@ BYTES_PER_TERM = 64
 class Solver:
     """Made from shapes alone, so a TooLargeError comes before any allocation. Programs are emitted on first use.
 
-    `bounds` splits a row's marginals among the reported leaves. A `patient` one would rather search long, and run in
-    slices, than be refused.
+    `bounds` splits a row's marginals among the reported leaves. As a `last_resort`, it would rather search long, and
+    run in slices, than be refused.
     """
 
     eliminates = True  # whether it follows an elimination order, and so can take its sums before its maxima
@@ -49,11 +49,11 @@ class Solver:
         request: Request,
         hint: Sequence[str] = (),
         search_effort: float = 1.0,
-        patient: bool = False,
+        last_resort: bool = False,
     ) -> None:
         self.graph, self.request = graph, request
         self.selection = selection = select(graph, request)
-        self.plan = found = plan(selection.shapes, graph.memory, hint, search_effort, patient)
+        self.plan = found = plan(selection.shapes, graph.memory, hint, search_effort, last_resort)
         self._place_leaves(found.entries[: found.leaves].astype(np.int64))
 
     def _place_leaves(self, entries: np.ndarray) -> None:
@@ -269,11 +269,11 @@ def planned(
     request: Request,
     hint: Sequence[str] = (),
     search_effort: float = 1.0,
-    patient: bool = False,
+    last_resort: bool = False,
 ) -> Solver | TooLargeError:
     """A solver or its refusal, for whoever compares the `cost` of several."""
     try:
-        return Solver(graph, request, hint, search_effort, patient)
+        return Solver(graph, request, hint, search_effort, last_resort)
     except TooLargeError as error:
         return error.with_traceback(None)
 

@@ -23,7 +23,7 @@ from ddcompile.model.variables import Variable
 class SavedCircuit:
     """`order` is only a hint, by name, for whoever plans the circuit again.
 
-    It is not `patient`, which no file records, where a refusal only leads to a relaxed network.
+    It is no `last_resort`, which no file records, where a refusal only leads to a relaxed network.
     """
 
     network: Network
@@ -32,7 +32,7 @@ class SavedCircuit:
     cases: Cases | None = None
     order: tuple[str, ...] = ()
     targets: tuple[str, ...] | None = None
-    patient: bool = True
+    last_resort: bool = True
 
     def specialised(self, observed: Iterable[str], targets: Iterable[str] | None) -> SavedCircuit:
         """With these variables always observed too, and for these targets if there are any, as a user named them."""

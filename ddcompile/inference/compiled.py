@@ -60,7 +60,7 @@ class Compiled:
       structure, and the parameters are summed out for each query. With `draws` of them, nothing is coupled.
     - `partial`, if the network is logical: the resident solver has indicators on only some variables.
 
-    A `patient` circuit has no approximation to fall back on, so it searches longer for a plan, and runs in slices a
+    A `last_resort` has no approximation to fall back on, so it searches longer for a plan, and runs in slices a
     little past the budget. A network with inputs or measurements gives only its structure and its parameters, until
     `model.binding` binds it.
     """
@@ -75,12 +75,12 @@ class Compiled:
         work: float = MOST_WORK,
         cache: Cache | None = None,
         draws: Draws | None = None,
-        patient: bool = False,
+        last_resort: bool = False,
     ) -> None:
         self.network = network
         self.data = data
         self.draws = draws
-        self.patient = patient
+        self.last_resort = last_resort
         self.budget = Budget(budget(memory), work)
         self.memory = self.budget.memory
         self.cache = cache or Cache(self.memory)
@@ -99,7 +99,7 @@ class Compiled:
         self.request = Request(self.everything, self.always_observed, marginals=self.everything)
         if draws:  # Draws leave no zeros or equal entries to prune.
             self.request = self.request._replace(indexing="strided")
-        found = first_solver(self.lowered.graph, self.request, order, patient)
+        found = first_solver(self.lowered.graph, self.request, order, last_resort)
         if isinstance(found, TooLargeError):
             raise self._explained(
                 found, found.advice.replace("model.relax()", "ddc.learn(model).model.relax()")
@@ -110,7 +110,7 @@ class Compiled:
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = self.observed, self.memory, self.data, self.order, self.budget.work
-        return Compiled, (self.network, *settings, None, self.draws, self.patient)
+        return Compiled, (self.network, *settings, None, self.draws, self.last_resort)
 
     @property
     def observed(self) -> tuple[str, ...]:
@@ -191,12 +191,12 @@ class Compiled:
 
         def make() -> Solver | TooLargeError:
             # Coupled queries and those with inputs have cheaper ways than slices, unless the network itself needs them.
-            patient = self.patient and (
+            last_resort = self.last_resort and (
                 bool(self.resident.plan.cutset) or not (self.coupled or request.inputs)
             )
             # No effort means that the circuit's order serves, which takes one for the whole network.
             effort = search_effort or float(self.partial or not self.order)
-            found = cheapest(graph, request, self.order, effort, patient)
+            found = cheapest(graph, request, self.order, effort, last_resort)
             most = max(self.budget.work / MULTIPLY_ADD_WORK, WIDER * self.resident.plan.work)
             if (
                 isinstance(found, Solver)

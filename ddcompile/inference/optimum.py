@@ -43,9 +43,9 @@ def optimum(graph: FactorGraph, evidence: Evidence, seconds: float) -> Incumbent
                 return found
         except Error as error:
             advice = f"Nor can it be searched, since {error.args[0]}."
-    for due, search_effort, patient in REPLANNING:
+    for due, search_effort, last_resort in REPLANNING:
         if circuit.seconds > 2 * due:
-            circuit.replan(search_effort, patient)
+            circuit.replan(search_effort, last_resort)
     if isinstance(solver := circuit.solver, TooLargeError):
         raise as_declared(solver, evidence.network).reworded(advice=advice)
     states, weights = evidence.states, solver.weights(evidence.likelihoods)
@@ -69,10 +69,10 @@ class _MaxProduct:
     def seconds(self) -> float:
         return cost(self.solver) / RATE
 
-    def replan(self, search_effort: float, patient: bool) -> None:
-        if (search_effort, patient) not in self._tried:
-            self._tried.add((search_effort, patient))
-            found = planned(self.graph, self.request, (), search_effort, patient)
+    def replan(self, search_effort: float, last_resort: bool) -> None:
+        if (search_effort, last_resort) not in self._tried:
+            self._tried.add((search_effort, last_resort))
+            found = planned(self.graph, self.request, (), search_effort, last_resort)
             self.solver = min(found, self.solver, key=cost)
 
 
@@ -85,9 +85,9 @@ def _searched(circuit: _MaxProduct, seconds: float) -> Incumbent | None:
     if constant == -math.inf:
         return Incumbent(None, -math.inf, -math.inf)
     with toulbar2.searching(graph.sizes, tables, seconds, graph.memory) as search:
-        for due, search_effort, patient in REPLANNING:
+        for due, search_effort, last_resort in REPLANNING:
             if min(circuit.seconds, seconds) > 2 * due and not search.wait(start + due):
-                circuit.replan(search_effort, patient)
+                circuit.replan(search_effort, last_resort)
         handover = max(time.monotonic() - start, circuit.seconds / 2)
         in_time = handover + circuit.seconds < seconds
         found = search.wait(start + (handover if in_time else seconds))

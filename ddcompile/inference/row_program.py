@@ -108,7 +108,7 @@ class RowProgram:
         self.likelihoods = {numbers[name]: likelihood for name, likelihood in rows.likelihoods.items()}
         with blaming_declared(network):
             self.solver = cache.get(
-                (graph, request), lambda: Solver(graph, request, order, patient=not draws)
+                (graph, request), lambda: Solver(graph, request, order, last_resort=not draws)
             )
         self.log_partition = (
             cache.get("ln Z", lambda: log_partition_of(graph)) if network.undirected_scopes else 0.0

@@ -185,7 +185,7 @@ def test_annealing_finds_what_min_fill_refuses_and_repeats(monkeypatch):
     assert circuit.backend.order == model.compile(memory=memory).backend.order
     monkeypatch.setattr(planner._Orders, "free", False)
     monkeypatch.setattr(planner, "MOST_SLICES", 1)
-    monkeypatch.setattr(planner, "PATIENT_EFFORT", 2e7)
+    monkeypatch.setattr(planner, "LAST_RESORT_EFFORT", 2e7)
     monkeypatch.setattr(planner, "MOST_ROTATION_GAIN", 0)
     with pytest.raises(ddc.TooLargeError):
         model.compile(memory=memory)

@@ -33,8 +33,8 @@ WORTH_TRYING = 2e9  # and only against a plan that costs this much
 REPAID = 5  # how many of its passes a plan takes to be searched for, pruned and run once each way
 MOST_EFFORT = 6e9  # some seconds
 
-# One graph may be planned for thousands of questions.
-_MOSTLY_LOGICAL = weakref.WeakKeyDictionary[FactorGraph, bool]()
+# What `mostly_logical` has said of each graph, since one may be planned for thousands of questions.
+_DIAGRAM_FIRST = weakref.WeakKeyDictionary[FactorGraph, bool]()
 
 
 def cheapest(
@@ -42,11 +42,11 @@ def cheapest(
     request: Request,
     hint: Sequence[str] = (),
     search_effort: float = 1.0,
-    patient: bool = False,
+    last_resort: bool = False,
 ) -> Solver | TooLargeError:
     """As `planned`, whose arguments these are. An ordinary network costs only a glance at its tables more."""
     by_plan = functools.partial(
-        planned, request=request, hint=hint, search_effort=search_effort, patient=patient
+        planned, request=request, hint=hint, search_effort=search_effort, last_resort=last_resort
     )
     if len(graph.sizes) <= FEW_VARIABLES:
         return by_plan(graph)
@@ -83,14 +83,15 @@ def simplified(graph: FactorGraph, request: Request) -> FactorGraph:
 
 
 def mostly_logical(graph: FactorGraph) -> bool:
-    if (mostly := _MOSTLY_LOGICAL.get(graph)) is None:
-        mostly = _MOSTLY_LOGICAL[graph] = logical(graph, MOSTLY)
+    """Whether to try a diagram before any search for an order: by its tables, or after `prefer_diagrams`."""
+    if (mostly := _DIAGRAM_FIRST.get(graph)) is None:
+        mostly = _DIAGRAM_FIRST[graph] = logical(graph, MOSTLY)
     return mostly
 
 
 def prefer_diagrams(graph: FactorGraph) -> None:
     """Where the circuit itself is a diagram, its other questions need not search for an order first."""
-    _MOSTLY_LOGICAL[graph] = True
+    _DIAGRAM_FIRST[graph] = True
 
 
 def logical(graph: FactorGraph, share: float) -> bool:

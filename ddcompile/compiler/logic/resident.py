@@ -19,7 +19,7 @@ WORTH_COMPLETING = 4  # how many times the cost of a partial solver one for all 
 
 
 def first_solver(
-    graph: FactorGraph, request: Request, hint: Sequence[str], patient: bool
+    graph: FactorGraph, request: Request, hint: Sequence[str], last_resort: bool
 ) -> Solver | TooLargeError:
     """For the `request` of all the marginals, or else for the roots, the observed variables and the top event.
 
@@ -27,21 +27,21 @@ def first_solver(
     """
     search_effort = 0.0 if hint else 1.0
     if len(graph.sizes) <= choice.FEW_VARIABLES:
-        found = planned(graph, request, hint, search_effort, patient)
+        found = planned(graph, request, hint, search_effort, last_resort)
     elif choice.mostly_logical(graph) and choice.estimate(graph, request) > choice.WORTH_SIMPLIFYING:
         partial = _partial(graph, request)
-        found = choice.cheapest(graph, partial, hint, search_effort, patient)
+        found = choice.cheapest(graph, partial, hint, search_effort, last_resort)
         if partial != request and isinstance(found, Solver) and found.eliminates:
             complete = planned(graph, request, found.plan.names, 0.0)
             found = complete if cost(complete) <= WORTH_COMPLETING * cost(found) else found
     else:
-        found = choice.cheapest(graph, request, hint, search_effort, patient)
+        found = choice.cheapest(graph, request, hint, search_effort, last_resort)
         refused = isinstance(found, TooLargeError) and choice.logical(graph, choice.PARTLY)
         if refused and (partial := _partial(graph, request)) != request:
             found = choice.by_diagram(graph, partial, math.inf, choice.PARTLY_EFFORT) or found
         if isinstance(found, Solver) and not found.eliminates:
             choice.prefer_diagrams(graph)
-    if patient and isinstance(found, TooLargeError) and _propagates(graph, request.observed):
+    if last_resort and isinstance(found, TooLargeError) and _propagates(graph, request.observed):
         return Solver(FactorGraph(graph.memory), Request())
     return found
 
