@@ -19,9 +19,9 @@ from ddcompile.data.integrals import integrates_steps
 from ddcompile.data.long import LongEStep
 from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import DataError
-from ddcompile.families.named import TINY
 from ddcompile.model.cases import Cases
 from ddcompile.model.statements import Table
+from ddcompile.numerics import TINY
 from ddcompile.sequences.chain import Chain
 from ddcompile.sequences.counts import entry_counts
 
