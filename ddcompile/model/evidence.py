@@ -71,12 +71,19 @@ class Evidence:
             self.states[place] = variable.index(value)
             return
         likelihood = np.zeros((len(variable.states), 1))
+        weights: dict[int, Any] = {}
         for state, weight in value.items() if isinstance(value, Mapping) else ((state, 1) for state in value):
             if not (isinstance(weight, int | float | np.number | np.bool_) and 0 <= weight < math.inf):
                 raise EvidenceError(
                     f"the likelihood of {variable.name}={state} is {weight!r}, not a number from 0 up"
                 )
-            likelihood[variable.index(state)] = weight
+            position = variable.index(state)
+            if weights.setdefault(position, weight) != weight:
+                raise EvidenceError(
+                    f"the evidence has two likelihoods for {variable.name}={variable.states[position]}, "
+                    f"which {state!r} also means"
+                )
+            likelihood[position] = weight
         top = float(likelihood.max()) or 1.0
         self.log_scale += math.log(top)
         if np.count_nonzero(likelihood) == 1:

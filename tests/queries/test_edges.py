@@ -105,6 +105,7 @@ def test_evidence_names_states_and_never_positions():
         ({"Rain": "yes", "rain": "no"}, "twice"),
         ({"Rain": [0.2, 0.8]}, "ambiguous"),
         ({"Rain": {"yes": -1}}, "likelihood"),
+        ({"Rain": {"yes": 0.9, "YES": 0.1}}, "two likelihoods for Rain=yes"),
         ({"Rain": {"yes": math.nan}}, "likelihood"),
         ({"P(Sprinkler=no | Rain=yes)": 0.5}, "is a parameter"),
         ("Rain=yes", "maps variables to states"),
