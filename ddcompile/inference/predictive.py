@@ -122,6 +122,11 @@ def mixture_terms(
     return terms
 
 
+def _members(terms: Sequence[MixtureTerms]) -> np.ndarray:
+    """The weights, the means and the variances, each with an entry for every member."""
+    return np.hstack([np.array(np.broadcast_arrays(each.weights, *each.moments())) for each in terms])
+
+
 def _tails(terms: Sequence[MixtureTerms], cuts: np.ndarray) -> np.ndarray:
     """P(X < cut) and P(X >= cut), with axes (side, cut)."""
     return sum((each.weights @ each.tails(cuts) for each in terms), np.zeros((2, len(cuts))))
@@ -154,8 +159,7 @@ class Predictive(Estimate):
         self._terms = terms
         self._mass = mass
         self.exact = exact
-        moments = (np.broadcast_arrays(each.weights, *each.moments()) for each in terms)
-        mean, std = mixture_moments(*np.hstack([np.array(each) for each in moments])).tolist()
+        mean, std = mixture_moments(*_members(terms)).tolist()
         self._moments = mean, std
 
     def __getitem__(self, value: object) -> float:
@@ -244,6 +248,11 @@ class Predictive(Estimate):
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         whole = self._measured.whole
         terms = [each.thinned() for each in self._terms]
+        weights, means, variances = _members(terms)
+        if not whole and not variances.any():  # An equation with known parents has only a few values.
+            points, members = np.unique(means, return_inverse=True)
+            if len(points) <= CELLS:
+                return points, np.bincount(members, weights) / weights.sum()
         low, high = (self._quantile(share, terms) for share in (LEFT_OUT[whole], 1 - LEFT_OUT[whole]))
         if whole and high - low >= CELLS:
             low, high = (self._quantile(share, terms) for share in (LEFT_OUT[False], 1 - LEFT_OUT[False]))

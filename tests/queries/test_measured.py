@@ -334,6 +334,13 @@ def test_a_density_near_its_limit_keeps_its_digits(declared, expected):
     assert circuit.given({"Y": 2}).log_evidence == pytest.approx(expected, abs=1e-9)
 
 
+def test_an_equation_with_known_parents_lists_its_values():
+    model = ddc.parse("variable X in real; X ~ normal(0, 1); variable A in 0..1; A ~ [0.3, 0.7]; Y = X + A")
+    marginal = model.compile().given({"X": 1}).marginal("Y")
+    assert marginal.points.tolist() == [1, 2]
+    assert marginal.probabilities == pytest.approx([0.3, 0.7])
+
+
 def test_a_count_past_any_integer_has_quantiles():
     model = ddc.parse("input X in real; variable C in count; C | X ~ negative_binomial(exp(X), 3)")
     marginal = model.compile().given({"X": 75}).marginal("C")
