@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -26,6 +25,7 @@ from ddcompile.model.expressions import (
     Number,
     Operation,
     can_be_undefined,
+    map_operands,
     minus,
     operation,
     walk,
@@ -174,7 +174,7 @@ class GridLowering:
             return self._leaves[expression]
         form = linear(expression)
         if list(form.values()) == [1] and isinstance(inner := next(iter(form)), Operation):
-            return replace(inner, operands=tuple(map(self._formula, inner.operands)))
+            return map_operands(inner, self._formula)
         positive, negative = self._signed_parts(form)
         return (
             positive if negative == Number(0.0) else Operation("+", (positive, Operation("neg", (negative,))))
@@ -253,7 +253,7 @@ class GridLowering:
             return expression
         if expression.operator in COMPARISONS and any(map(self.normal.varies, expression.operands)):
             return self.formula(expression)
-        return replace(expression, operands=tuple(map(self.in_logits, expression.operands)))
+        return map_operands(expression, self.in_logits)
 
     def component_in_logits(self, name: str, position: int) -> Expression:
         if name in self.chains:
