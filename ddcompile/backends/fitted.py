@@ -27,6 +27,8 @@ from ddcompile.model.network import Network
 from ddcompile.model.table_priors import with_parameters
 
 SAVED_WITH_FIT = "a fit's circuit is saved with the fit: use fit.save('name.ddf')"
+ROW_DRAWS = 2**26  # rows with nothing to impute times their draws, which take about two seconds
+FEWEST_DRAWS = 400  # for such a row, which are the effective draws that a converged sampler has
 
 
 def _source(learnt: Learnt) -> SavedCircuit:
@@ -87,6 +89,18 @@ class FittedBackend(AveragingBackend):
         raise EvidenceError(SAVED_WITH_FIT)
 
 
+def _draws_by_row(rows: Rows, targets: Sequence[str], draws: Draws) -> list[tuple[np.ndarray, Draws]]:
+    """Sets of rows with their draws. Those that give every target need only a likelihood, so many of them get fewer."""
+    complete = np.ones(rows.size, bool)
+    for name in targets:
+        complete &= rows.column(name) >= 0
+    count = max(ROW_DRAWS // max(int(complete.sum()), 1), FEWEST_DRAWS)
+    if count >= len(draws):
+        return [(np.arange(rows.size), draws)]
+    parts = (np.flatnonzero(complete), draws[:count]), (np.flatnonzero(~complete), draws)
+    return [part for part in parts if len(part[0])]
+
+
 class ImputingBackend(Backend):
     """Batches for the rows that were learnt from. The posterior has counted them already, so they reweight nothing.
 
@@ -98,15 +112,15 @@ class ImputingBackend(Backend):
         self._learnt = learnt
         self._counted = counted
 
-    def _prepared(self, rows: Rows) -> tuple[Programs, Rows]:
-        network, recorded = as_recorded(self._learnt.result.space, rows.take(np.flatnonzero(self._counted)))
-        draws = fitted_draws(self._learnt)
+    def _recorded(self, rows: Rows) -> tuple[Network, Rows]:
+        return as_recorded(self._learnt.result.space, rows.take(np.flatnonzero(self._counted)))
 
+    def _programs(self, network: Network, draws: Draws) -> Programs:
         def program(rows: Rows, scopes: Sequence[tuple[str, ...]]) -> RowProgram:
             most = affordable_draws(network, draws, rows, scopes, self.memory, fewest=True)
             return RowProgram(network, draws[:most], rows, scopes, Cache(self.memory), apart=True)
 
-        return program, recorded
+        return program
 
     def _with_skipped(self, found: np.ndarray, blank: float) -> np.ndarray:
         """The counted rows' answers, with `blank` for the others."""
@@ -115,17 +129,22 @@ class ImputingBackend(Backend):
         return every
 
     def score(self, rows: Rows, targets: Sequence[str], device: str) -> Scores:
-        log_evidence, answers, _, converged = score_rows(
-            *self._prepared(rows), targets, device, distinct=True
-        )
+        network, recorded = self._recorded(rows)
+        examples, groups = recorded.distinct()
+        parts = [
+            (lines, score_rows(self._programs(network, draws), examples.take(lines), targets, device, False))
+            for lines, draws in _draws_by_row(examples, targets, fitted_draws(self._learnt))
+        ]
+        log_evidence, answers, _, converged = Scores.joined(parts)
         assert converged is not None
         return Scores(
-            self._with_skipped(log_evidence, np.nan),
-            self._with_skipped(answers, np.nan),
+            self._with_skipped(log_evidence[groups], np.nan),
+            self._with_skipped(answers[:, groups], np.nan),
             False,
-            self._with_skipped(converged, True),
+            self._with_skipped(converged[groups], True),
         )
 
     def map_rows(self, rows: Rows, targets: Sequence[str], device: str) -> np.ndarray:
-        programs, recorded = self._prepared(rows)
+        network, recorded = self._recorded(rows)
+        programs = self._programs(network, fitted_draws(self._learnt))
         return self._with_skipped(explain_rows(programs, self.network, recorded, targets, device), -1)

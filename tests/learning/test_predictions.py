@@ -198,6 +198,19 @@ def test_imputing_a_measurement():
     assert imputed.std("Y") == pytest.approx([0] * 12 + [expected.std()], abs=0.02)
 
 
+def test_rows_with_nothing_to_impute_take_fewer_draws(monkeypatch):
+    table = {"X": [3, *POINTS["X"], 3], "Y": [None, *POINTS["Y"], None]}
+    fit = ddc.learn(LINE, table, method="exact", seed=0)
+    full = fit.impute()
+    monkeypatch.setattr("ddcompile.backends.fitted.ROW_DRAWS", 1)
+    fewer = fit.impute()
+    np.testing.assert_allclose(fewer.mean("Y"), full.mean("Y"), rtol=1e-12)
+    assert fewer.converged and (fewer.log_evidence != full.log_evidence)[1:-1].all()
+    laws = [along(1, x, noise=0.5) for x in POINTS["X"]]
+    expected = [law.logpdf(y) for law, y in zip(laws, POINTS["Y"], strict=True)]
+    assert fewer.log_evidence[1:-1] == pytest.approx(expected, abs=0.15)
+
+
 def test_a_formula_of_betas_has_exact_moments():
     estimate, exact = fit_of("tree", "exact").posterior("p / (1 - p)"), stats.betaprime(2, 19)
     assert estimate.exact
