@@ -38,7 +38,6 @@ class ColumnValues:
         self.position = position
         self.name = name
         self.categorical = is_instance(blocks[0].columns[position], "pandas", "Categorical")
-        self.values: Any
         self.values, self.codes = factorize(block.columns[position] for block in blocks)
         slots = len(self.values) + 1  # The first is for nulls.
         self.cases = self.weights = np.bincount(self.codes + 1, weights, slots)[1:]

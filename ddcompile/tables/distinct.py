@@ -28,7 +28,7 @@ class Distinct(NamedTuple):
         return np.where(self.indices >= 0, self.indices + np.intp(offset), -1) if offset else self.indices
 
 
-def factorize(columns: Iterable[Column]) -> tuple[np.ndarray, np.ndarray]:
+def factorize(columns: Iterable[Column]) -> tuple[Any, np.ndarray]:
     """The values and codes of these columns, end to end. Row i holds `values[codes[i]]`, or is null if that is -1."""
     parts = [part for column in columns for part in distinct(column) if len(part.indices)]
     *offsets, total = itertools.accumulate((len(part.values) for part in parts), initial=0)

@@ -18,6 +18,7 @@ from ddcompile.errors import DataError
 from ddcompile.model.network import Network
 from ddcompile.progress import progress
 from ddcompile.tables import cells, measurements
+from ddcompile.tables.ambiguities import refuse_totals
 from ddcompile.tables.blocks import Block, Column, copied, joined
 from ddcompile.tables.distinct import distinct
 from ddcompile.tables.layout import ColumnRoles, Counts, match_columns
@@ -82,8 +83,10 @@ def encode_table(
     kept = [p for p in dict.fromkeys((*roles.carried, roles.case, roles.step)) if p is not None]
     weighed = roles.counts is not None or (long and first.weights is not None)
     evidence_states, measured, carried, origins, weights = [], [], [], [], []
+    last = first
     with progress("Reading the table", 1) as advance:
         for block in itertools.chain([first], blocks):
+            last = block if len(block) else last
             states, values = encode(block, roles)
             evidence_states.append(states)
             measured.append(values)
@@ -93,6 +96,9 @@ def encode_table(
                 weights.append(encode_counts(block, roles))
             if block.share < 1:
                 advance(block.share)
+    if long and roles.measures:  # A row of totals would be a step, or a case.
+        cases = [at for at in [roles.case] if at is not None and first.names[at] not in first.options.columns]
+        refuse_totals(last, [*roles.unexplained, *cases])
     if len(evidence_states) > 1:  # Only a file comes in several blocks, and its columns are Arrow's.
         evidence_states = [np.concatenate(evidence_states, axis=1)]
         values = {name: np.concatenate([part[name] for part in measured]) for name in values}

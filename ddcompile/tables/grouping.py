@@ -57,7 +57,7 @@ def group(
                     advance(block.share)
 
     cases = merge(parts())
-    if cases.values:
+    if roles.measures:
         refuse_totals(last, roles.unexplained)
     if roles.counts is None:
         refuse_unused_counts(

@@ -168,3 +168,19 @@ def test_a_dask_frame_is_gathered(frame):
     with dask.config.set(scheduler="synchronous"):
         cases = read_cases(dd.from_pandas(frame, npartitions=3), NETWORK)
     np.testing.assert_array_equal(cases.values["Dose"][cases.members], frame["Dose"])
+
+
+def test_a_total_is_not_put_in_the_last_bin():
+    model = ddc.parse("variable Age in bins(0, 18, inf); Age ~ dirichlet(1, 1)")
+    with pytest.raises(ddc.DataError, match="row 3, column 'Id': 'Total' looks like a summary"):
+        ddc.learn(model, {"Id": ["a", "b", "Total"], "Age": [10, 12, 22]})
+
+
+@pytest.mark.parametrize("case", [None, "Id"])
+def test_a_total_is_no_step_of_a_long_table(case):
+    circuit = ddc.parse("for t in 1.. { variable X[t] in real; X[t] ~ normal(0, 1) }").compile()
+    table = ddc.dataset({"Id": ["a", "a", "Total"], "X": [0.5, 1.0, 1.5]}, case=case)
+    with pytest.raises(ddc.DataError, match="row 3, column 'Id': 'Total' looks like a summary"):
+        circuit.batch(table)
+    found = circuit.batch(ddc.dataset(table, columns={"Id": None})).log_evidence
+    assert found == pytest.approx(-(np.array([0.5, 1.0, 1.5]) ** 2 + np.log(2 * np.pi)) / 2)
