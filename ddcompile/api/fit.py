@@ -17,7 +17,6 @@ from ddcompile.api.model import Model
 from ddcompile.api.predictions import Predictions
 from ddcompile.backends.fitted import FittedBackend
 from ddcompile.errors import DataError, Error, EvidenceError, TooLargeError
-from ddcompile.explorer import require
 from ddcompile.formats.files import FilePath, split_name
 from ddcompile.inference.arguments import Seed, generator
 from ddcompile.inference.estimates import Estimate
@@ -169,12 +168,9 @@ class Fit(Predictions, Assessment, Tabular):
         steps: int | None = None,
     ) -> Explorer:
         """A notebook widget for a new case, whose beliefs average over the posterior. See `Model.explore`."""
-        require("anywidget")
-        from ddcompile.api.exploring import session_for
-        from ddcompile.explorer.widget import Explorer
+        from ddcompile.api.exploring import fit_subject, widget_for
 
-        focus = focus_on(around, depth)
-        return Explorer(session_for(self.circuit, evidence, focus, steps, lambda: self.model, "posterior"))
+        return widget_for(fit_subject(self), evidence, focus_on(around, depth), steps)
 
     @property
     def summary(self) -> list[str]:

@@ -12,7 +12,6 @@ import numpy as np
 
 from ddcompile import formats
 from ddcompile.errors import EvidenceError, ModelError
-from ddcompile.explorer import require
 from ddcompile.formats.files import FilePath
 from ddcompile.model.interventions import intervene
 from ddcompile.model.network import Network
@@ -322,17 +321,16 @@ class Model(Tabular):
         around: Names | None = None,
         depth: int = DEPTH,
         steps: int | None = None,
+        memory: float | None = None,
     ) -> Explorer:
         """A notebook widget in which a click sets evidence. It needs the extra `explore`.
 
         `around` and `depth` choose the part that is drawn, as for `render`. `steps` is for an open loop.
+        A network for which no circuit fits in `memory` is relaxed, and its beliefs are marked as approximate.
         """
-        require("anywidget")
-        from ddcompile.api.exploring import session_for
-        from ddcompile.explorer.widget import Explorer
+        from ddcompile.api.exploring import model_subject, widget_for
 
-        focus = focus_on(around, depth)
-        return Explorer(session_for(self.compile(), evidence, focus, steps, lambda: self, "prior"))
+        return widget_for(model_subject(self, memory), evidence, focus_on(around, depth), steps)
 
     def _sections(self) -> list[Section]:
         from ddcompile.render.text import model_sections

@@ -1,13 +1,17 @@
 """`ddcompile explore`: the explorer in a browser, from a server that only this machine can reach."""
 
-from typing import Annotated
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ddcompile.cli.evidence import read_evidence
 from ddcompile.cli.options import Findings, Let, Memory, ModelFile
-from ddcompile.cli.sources import compile_source, read_source
+from ddcompile.cli.sources import Source, compile_source, read_source
 from ddcompile.render.parts import DEPTH, focus_on
+
+if TYPE_CHECKING:
+    from ddcompile.explorer.details import Subject
 
 
 def explore(
@@ -41,29 +45,38 @@ def explore(
     require("starlette", "uvicorn")
     import threading
     import webbrowser
-    from dataclasses import replace
 
     from ddcompile.api.exploring import session_for
-    from ddcompile.api.model import Model
     from ddcompile.explorer.server import Server
 
     with Server(port) as server:
         source = read_source(model, memory, let)
-        network, fit = source.network, source.fit
-        evidence = read_evidence(network, findings)
-        if source.saved.observed:  # Any finding may be cleared, so none can be promised.
-            source = source._replace(saved=replace(source.saved, observed=(), order=()))
-        session = session_for(
-            compile_source(source),
-            evidence,
-            focus_on(around, depth),
-            steps,
-            lambda: fit.model if fit else Model(network),
-            "posterior" if fit else "prior",
-        )
+        evidence = read_evidence(source.network, findings)
+        session = session_for(_subject(source), evidence, focus_on(around, depth), steps)
         print(server.address, flush=True)
         typer.echo("The explorer is at that address. Ctrl-C stops it.", err=True)
         if not no_browser:
             # A browser in the terminal does not return until it is closed.
             threading.Thread(target=webbrowser.open, args=(server.address,), daemon=True).start()
         server.run(session)
+
+
+def _subject(source: Source) -> "Subject":
+    from ddcompile.api.exploring import fit_subject
+    from ddcompile.api.model import Model
+    from ddcompile.api.solution import Solution
+    from ddcompile.backends.deciding import Decider
+    from ddcompile.explorer.details import Subject
+
+    if source.fit:
+        return fit_subject(source.fit)
+    saved = source.saved
+    if saved.observed:  # Any finding may be cleared, so none can be promised.
+        saved = replace(saved, observed=(), order=())
+    return Subject(
+        lambda: compile_source(Source(saved)),
+        lambda: Model(saved.network),
+        lambda evidence: Solution(Decider(saved), evidence),
+        learnt=saved.cases is not None,
+        memory=saved.memory,
+    )

@@ -10,21 +10,24 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ddcompile.errors import Error
+from ddcompile.errors import Error, EvidenceError
 from ddcompile.explorer import rows
 from ddcompile.model.dependences import parameters_used
 from ddcompile.model.findings import split_tests
 from ddcompile.model.network import Network
-from ddcompile.render.sheets import Sheet
+from ddcompile.render.outline import utility_nodes
+from ddcompile.render.sheets import Section, Sheet
 from ddcompile.render.statements import Wording
 from ddcompile.render.style import counted, printable
-from ddcompile.render.summaries import finding_name, state_name
+from ddcompile.render.summaries import finding_name, has_states, state_name
 
 if TYPE_CHECKING:
+    from ddcompile.api.circuit import Circuit
     from ddcompile.api.model import Model
     from ddcompile.api.posterior import Posterior
+    from ddcompile.api.solution import Solution
 
 Item = dict[str, Any]
 
@@ -33,46 +36,65 @@ MOST_RANKED = 8
 MOST_PARAMETERS = 16
 MOST_COMPONENTS = 12  # of each parameter
 NEGLIGIBLE = 1e-12  # nats or log odds that are only rounding
+VISIBLE = 5e-4  # the least change of a probability that three decimals show
+
+
+class Subject(NamedTuple):
+    """What is explored. `model` gives the CPTs, with the parameters at their prior or posterior `means`.
+
+    It is `learnt` if its circuit holds data. `memory` is the budget that the user set, if any.
+    """
+
+    compile: Callable[[], Circuit]
+    model: Callable[[], Model]
+    solve: Callable[[Mapping[str, Any]], Solution]
+    means: str = "prior"
+    learnt: bool = False
+    memory: float | None = None
 
 
 class Details:
-    """`tables` gives the model whose CPTs are shown, and `means` says where its parameters stand."""
-
     def __init__(
-        self,
-        network: Network,
-        posterior: Posterior,
-        prior: Posterior | None,
-        tables: Callable[[], Model],
-        means: str,
+        self, subject: Subject, network: Network, posterior: Posterior, prior: Posterior | None
     ) -> None:
+        self.subject = subject
         self.network = network
         self.posterior = posterior
         self.prior = prior
-        self.tables = tables
-        self.means = means
 
-    def of(self, name: str) -> list[dict[str, Any]]:
+    def of(self, name: str, group: str) -> list[dict[str, Any]]:
+        """The groups are asked for apart, so that slow `reasons` delay neither the `belief` nor the `table`."""
         network = self.network
-        parts: dict[str, Callable[[str], Iterable[Item]]] = {}
+        groups: dict[str, dict[str, Callable[[str], Iterable[Item]]]]
         if name in network.inputs:
-            parts = {"Value": self._input}
+            groups = {"belief": {"Value": self._input}}
         elif name in network.variables:
-            parts = {
-                "Belief": self._belief,
-                "Why it moved": self._reasons,
-                "What to observe next": self._informative,
-                "Distribution": self._table,
-                "Parameters": self._parameters_used,
+            groups = {
+                "belief": {"Belief": self._belief},
+                "reasons": {"Why it moved": self._reasons, "What to observe next": self._informative},
+                "table": {"Distribution": self._table, "Parameters": self._parameters_used},
             }
         elif name in network.parameters:
-            parts = {"Posterior": self._parameter}
+            groups = {"belief": {"Posterior": self._parameter}}
+        elif name in utility_nodes(network):
+            groups = {"belief": {"Utility": self._utility}, "reasons": {"Best policies": self._policies}}
+        else:
+            raise EvidenceError(f"the explorer has no node {name!r:.80}")
+        if name in network.decisions:
+            groups["reasons"] = {"Best policies": self._policies}
+        parts = groups.get(group, {})
         found = ({"title": title, "items": _attempt(part, name)} for title, part in parts.items())
         return [part for part in found if part["items"]]
 
+    def _utility(self, name: str) -> Iterator[Item]:
+        yield _line(Wording(self.network).utility(utility_nodes(self.network)[name]))
+
+    def _policies(self, name: str) -> Iterator[Item]:
+        return _items(self.subject.solve(self.posterior.evidence)._sections())
+
     def _input(self, name: str) -> Iterator[Item]:
         if name in self.network.decisions:
-            yield _line("A decision. Choose an option to see what follows; solve gives the best policy.")
+            yield _line("A decision. Choose an option to see what follows.")
         else:
             yield _line("An input has no distribution. What depends on it waits for its value.")
         if (variable := self.network.variables[name]).states:
@@ -132,25 +154,23 @@ class Details:
         return {name: state}, finding_name(name, state)
 
     def _informative(self, name: str) -> Iterator[Item]:
-        if not self._open(name):
+        variables = self.network.variables
+        hybrid = not self.network.gaussian and any(each.measured for each in variables.values())
+        if not self._open(name) or (hybrid and variables[name].measured):
             return
+        kind = "discrete variable" if hybrid else "variable"
         scores = self.posterior.most_informative(name)
         telling = {other: score for other, score in scores.items() if score > NEGLIGIBLE}
         if not telling:
-            yield _line("No other variable would tell anything about it.")
+            yield _line(f"No other {kind} would tell anything about it.")
             return
-        yield _line(f"Mutual information with {name}, in nats:")
+        yield _line(f"Each {kind}'s mutual information with {name}, in nats:")
         yield from _ranking(telling, str, ".3g")
 
     def _table(self, name: str) -> Iterator[Item]:
-        for section in self.tables().cpt(name)._sections():
-            if isinstance(section, Sheet):
-                cells = [list(map(printable, row)) for row in (section.header, *section.rows)]
-                yield {"table": cells, "numeric": section.numeric}
-            else:
-                yield _line(section)
+        yield from _items(self.subject.model().cpt(name)._sections())
         if parameters_used(self.network, self.network.conditionals[name]):
-            yield _line(f"Any numbers are at the parameters' {self.means} means.")
+            yield _line(f"Any numbers are at the parameters' {self.subject.means} means.")
 
     def _parameters_used(self, name: str) -> Iterator[Item]:
         if name not in self.network.conditionals:
@@ -195,6 +215,32 @@ def estimates(posterior: Posterior | None, components: list[str]) -> Mapping[str
     with contextlib.suppress(Error):
         return posterior.parameters(components) if posterior and components else {}
     return {}
+
+
+def moved_most(
+    findings: Mapping[str, Any], beliefs: Mapping[str, Any], priors: Mapping[str, Any]
+) -> list[Item]:
+    """The unobserved discrete variables whose beliefs are farthest from their priors, in total variation."""
+    distances = {
+        name: float(abs(belief.probabilities - priors[name].probabilities).sum()) / 2
+        for name, belief in beliefs.items()
+        if name in priors and name not in findings and has_states(belief)
+    }
+    moved = [name for name, distance in distances.items() if distance >= VISIBLE]
+    ranked = {name: distances[name] for name in sorted(moved, key=distances.__getitem__, reverse=True)}
+    return (
+        [_line("Total variation distance from the prior:"), *_ranking(ranked, str, ".3f")] if ranked else []
+    )
+
+
+def _items(sections: Iterable[Section]) -> Iterator[Item]:
+    """What a result would print."""
+    for section in sections:
+        if isinstance(section, Sheet):
+            cells = [[printable(str(cell)) for cell in row] for row in (section.header, *section.rows)]
+            yield {"table": cells, "numeric": section.numeric}
+        else:
+            yield _line(section)
 
 
 def _attempt(part: Callable[[str], Iterable[Item]], name: str) -> list[Item]:

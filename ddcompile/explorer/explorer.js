@@ -2,16 +2,20 @@
 // Names reach the page only as text nodes and attribute values, never as markup.
 
 const SVG = "http://www.w3.org/2000/svg";
-const ZOOM = { least: 0.02, most: 4, fitted: 1.25, legible: 0.8, far: 0.3, step: 1.3 };
+// Scales. Below each of `far`, `farther` and `remote`, a card shows less, and larger.
+const ZOOM = { least: 0.02, most: 4, fitted: 1.25, legible: 0.85, far: 0.62, farther: 0.33, remote: 0.13, step: 1.3 };
 const MARGIN = 24; // pixels kept clear around what is fitted or revealed
 const DRAG = 4; // pixels that a pointer moves before a click becomes a drag
 const PAN = 60; // pixels for each arrow key
 const MOST_MATCHES = 12;
+const MOST_CRUMBS = 4;
+const GROUPS = ["belief", "reasons", "table"]; // of the details, from the top down
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const KEYS = [
   ["/", "search"],
-  ["Tab ↑ ↓", "move among nodes and states"],
+  ["Tab", "go to the next node or state"],
+  ["← → ↑ ↓", "move among them, or pan"],
   ["Enter", "set or clear a state, or select a node"],
-  ["← → ↑ ↓", "pan"],
   ["+ − 0", "zoom in, zoom out, fit"],
   ["Esc", "go back, or deselect"],
 ];
@@ -80,7 +84,7 @@ class Viewport {
   place(x, y, scale = this.scale) {
     Object.assign(this, { x, y, scale, fitted: false });
     this.content.style.transform = `translate(${x}px, ${y}px) scale(${scale})`;
-    this.content.classList.toggle("ddc-far", scale < ZOOM.far);
+    for (const level of ["far", "farther", "remote"]) this.content.classList.toggle(`ddc-${level}`, scale < ZOOM[level]);
   }
 
   centre({ x = 0, y = 0, width, height }, scale) {
@@ -143,8 +147,8 @@ class Viewport {
 
   key(event) {
     if (event.target.matches("input") || event.ctrlKey || event.metaKey || event.altKey) return;
-    const pan = { ArrowLeft: [PAN, 0], ArrowRight: [-PAN, 0], ArrowUp: [0, PAN], ArrowDown: [0, -PAN] }[event.key];
-    if (pan) this.place(this.x + pan[0], this.y + pan[1]);
+    const arrow = ARROWS[event.key];
+    if (arrow) this.place(this.x - PAN * arrow[0], this.y - PAN * arrow[1]);
     else if (event.key === "+" || event.key === "=") this.zoom(ZOOM.step);
     else if (event.key === "-") this.zoom(1 / ZOOM.step);
     else if (event.key === "0") this.fit();
@@ -169,6 +173,9 @@ class Row {
   }
 
   show(row, observed) {
+    const shown = JSON.stringify([row, observed]);
+    if (shown === this.shown) return;
+    this.shown = shown;
     this.state = row.state;
     const spoken = `${this.name} ${row.label} ${row.text ?? ""}${row.priorText ? `, prior ${row.priorText}` : ""}`;
     setAttribute(this.root, "title", spoken);
@@ -201,16 +208,14 @@ class Card {
   constructor(node, explorer) {
     this.node = node;
     this.explorer = explorer;
-    const attributes = { class: `ddc-card ddc-${node.kind}`, onkeydown: (event) => this.key(event) };
-    this.root = element("div", { ...attributes, role: "group", "aria-label": node.title });
+    const onclick = ({ target }) => target === this.root && this.title && explorer.visit(this);
+    const attributes = { class: `ddc-card ddc-${node.kind}`, onclick, onkeydown: (event) => this.key(event) };
+    this.root = element("div", { ...attributes, role: "group", "aria-label": node.title, title: node.title });
     const box = { left: node.x, top: node.y, width: node.width, height: node.height };
     for (const [side, pixels] of Object.entries(box)) this.root.style[side] = `${pixels}px`;
     this.body = div("ddc-rows");
-    if (node.kind === "factor") {
-      this.root.title = node.title;
-      return;
-    }
-    this.title = button(span("ddc-name", node.title), () => explorer.select(this), { class: "ddc-title", title: node.title });
+    if (node.kind === "factor") return;
+    this.title = button(span("ddc-name", node.title), () => explorer.select(this), { class: "ddc-title" });
     if (node.kind !== "variable") this.title.append(span("ddc-kind", node.kind));
     this.root.append(this.title, this.body);
     if (node.field) {
@@ -239,19 +244,35 @@ class Card {
     this.field.value = this.fieldText = text;
   }
 
+  /** The arrows move through its states, and from there to the nearest card on that side. */
   key(event) {
-    const move = { ArrowUp: -1, ArrowDown: 1 }[event.key];
-    if (!move) return;
+    const [across, down] = ARROWS[event.key] ?? [];
+    if (across === undefined || (across && event.target === this.field) || event.altKey) return;
     const stops = [...this.root.querySelectorAll("button:not([tabindex]), input")];
-    stops[stops.indexOf(event.target) + move]?.focus();
+    const within = down ? stops[stops.indexOf(event.target) + down] : null;
+    (within ?? this.neighbour(across, down)?.title)?.focus();
     event.preventDefault();
     event.stopPropagation();
+  }
+
+  neighbour(across, down) {
+    const middle = ({ x, y, width, height }) => [x + width / 2, y + height / 2];
+    const [x, y] = middle(this.node);
+    const clear = across ? this.node.width / 2 : this.node.height / 2;
+    const cost = (card) => {
+      const [otherX, otherY] = middle(card.node);
+      const ahead = (otherX - x) * across + (otherY - y) * down;
+      const aside = Math.abs((otherX - x) * down + (otherY - y) * across);
+      return card.title && ahead > clear ? ahead + 2 * aside : Infinity;
+    };
+    const best = this.explorer.cards.reduce((a, b) => (cost(b) < cost(a) ? b : a));
+    return cost(best) < Infinity ? best : null;
   }
 }
 
 /**
  * A region that Python fills in. It has one request under way at most, and shows only the reply to the latest.
- * Until then, what it holds is veiled.
+ * Until then it is busy, and if that lasts, what it holds is veiled.
  */
 class Region {
   wanted = null;
@@ -351,6 +372,7 @@ class Explorer {
   findings = new Map(); // those of the beliefs on show, by name
   cards = [];
   edges = [];
+  moved = []; // the items that rank the beliefs by how far they have moved
   selected = null;
   trail = []; // the pictures that were opened one from another; with none, the network is on show
   changes = Promise.resolve();
@@ -361,8 +383,13 @@ class Explorer {
     this.ask = (request) => send(request).catch((error) => ({ error: error.message }));
     this.network = new Viewport("Network", ownsWheel);
     this.picture = new Viewport("Circuit", ownsWheel);
-    this.panel = div("ddc-parts");
-    this.details = new Region(this.panel, this.ask, (reply) => this.drawDetails(reply));
+    this.overview = div("ddc-overview");
+    // With the changes of evidence, these make six requests at most, which is what a browser allows for one server.
+    this.details = GROUPS.map(() => {
+      const target = div("ddc-group");
+      return new Region(target, this.ask, (reply) => this.drawDetails(target, reply));
+    });
+    this.estimates = new Region(this.network.content, this.ask, (reply) => this.showParameters(reply));
     this.drawing = new Region(this.picture.frame, this.ask, (reply) => this.drawPicture(reply));
     this.search = new Search(this.cards, (card) => this.visit(card));
     this.tabs = [
@@ -376,6 +403,7 @@ class Explorer {
     this.heading = div("ddc-heading");
     this.message = element("div", { class: "ddc-message", role: "alert" });
     this.status = element("div", { class: "ddc-status", role: "status" }, "Waiting for Python…");
+    const panel = div("ddc-parts", this.overview, ...this.details.map((region) => region.target));
     const legend = span("ddc-legend", span("ddc-key"), "belief", span("ddc-key ddc-key-prior"), "prior");
     this.root = element(
       "div",
@@ -384,7 +412,7 @@ class Explorer {
       this.chips,
       div(
         "ddc-main",
-        element("aside", { class: "ddc-panel", "aria-label": "Details" }, this.heading, this.panel),
+        element("aside", { class: "ddc-panel", "aria-label": "Details" }, this.heading, panel),
         div("ddc-stage", this.crumbs, this.network.frame, this.picture.frame, this.message),
       ),
       div("ddc-footer", this.status, legend),
@@ -412,6 +440,15 @@ class Explorer {
     this.network.content.append(lines, ...this.cards.map((card) => card.root));
     this.network.size = { width, height };
     this.network.fit();
+    if (this.network.scale < ZOOM.remote) this.network.centre(this.hub().node, ZOOM.legible);
+  }
+
+  /** Where a network opens that is too large to show whole: at a finding, or else where most edges meet. */
+  hub() {
+    const degrees = new Map(this.cards.map((card) => [card, 0]));
+    for (const card of this.edges.flatMap((edge) => edge.ends)) degrees.set(card, degrees.get(card) + 1);
+    const observed = this.cards.find((card) => this.findings.has(card.node.name));
+    return observed ?? this.cards.reduce((a, b) => (degrees.get(b) > degrees.get(a) ? b : a));
   }
 
   // Evidence
@@ -433,6 +470,7 @@ class Explorer {
       .then(apply)
       .catch((error) => this.complain({ error: error.message }))
       .finally(() => this.root.setAttribute("aria-busy", --this.pending > 0));
+    return this.changes;
   }
 
   pairs() {
@@ -444,20 +482,33 @@ class Explorer {
   }
 
   /** Empty text clears the finding. */
-  type(name, text) {
-    this.change((findings) => (text ? findings.set(name, text) : findings.delete(name)));
+  async type(name, text) {
+    await this.change((findings) => (text ? findings.set(name, text) : findings.delete(name)));
+    // A test such as "> 65" becomes a finding with a name of its own, and refused text becomes none.
+    const card = this.named.get(name);
+    if (card?.field?.value.trim() === text) card.showField(this.findings.get(name), true);
   }
 
-  showBeliefs({ findings, cards, lines, exact, converged }) {
+  showBeliefs({ findings, cards, moved, lines, exact, converged }) {
     this.findings = new Map(findings.map((finding) => [finding.name, finding]));
-    this.cards.forEach((card, place) => card.show(cards[place], this.findings.get(card.node.name)));
+    this.showCards(cards);
+    this.moved = moved;
     this.dismiss();
     this.root.classList.toggle("ddc-approximate", !exact);
     this.trust.textContent = exact ? "Exact" : converged ? "Approximate" : "Approximate, not converged";
-    this.status.textContent = [...lines, this.remark].filter(Boolean).join("  ·  ");
+    this.status.title = this.status.textContent = [...lines, this.remark].filter(Boolean).join("  ·  ");
     this.drawChips(findings);
+    if (cards.includes(null)) this.estimates.want({ ask: "parameters", findings: this.pairs() });
     this.askDetails();
     this.askPicture();
+  }
+
+  showCards(cards) {
+    this.cards.forEach((card, place) => cards[place] && card.show(cards[place], this.findings.get(card.node.name)));
+  }
+
+  showParameters({ cards, error }) {
+    this.showCards(cards ?? this.cards.map(({ node }) => node.kind === "parameter" && { note: error }));
   }
 
   drawChips(findings) {
@@ -477,7 +528,6 @@ class Explorer {
     const close = button("×", () => this.dismiss(), { class: "ddc-close", "aria-label": "Dismiss" });
     this.message.replaceChildren(close, element("strong", {}, title), div("ddc-cause", error));
     this.blame(conflict ?? []);
-    for (const card of this.cards) card.showField(this.findings.get(card.node.name), true);
   }
 
   dismiss() {
@@ -500,14 +550,14 @@ class Explorer {
   }
 
   select(card) {
-    const focused = this.heading.contains(document.activeElement);
+    const focused = this.root.querySelector(".ddc-panel").contains(document.activeElement);
     this.selected?.root.classList.remove("ddc-selected");
     this.selected = card;
     card?.root.classList.add("ddc-selected");
     for (const edge of this.edges) edge.root.classList.toggle("ddc-selected", edge.ends.includes(card));
     this.root.classList.toggle("ddc-selecting", Boolean(card));
     this.heading.replaceChildren(...(card ? this.headingOf(card.node) : []));
-    this.panel.replaceChildren(...(card ? [] : this.guide()));
+    for (const { target } of this.details) target.replaceChildren();
     if (focused) this.viewport().frame.focus();
     this.askDetails();
   }
@@ -521,9 +571,11 @@ class Explorer {
     ];
   }
 
+  /** What the panel holds while no node is selected. */
   guide() {
     const keys = KEYS.flatMap(([key, use]) => [element("dt", {}, element("kbd", {}, key)), element("dd", {}, use)]);
     return [
+      ...(this.moved.length ? [this.section({ title: "Moved most", items: this.moved })] : []),
       element("h3", {}, "Look closer"),
       element("p", {}, "Click a node's name for its table, its parameters, why it moved and what to observe next."),
       element("p", {}, "Drag to pan, and scroll or pinch to zoom."),
@@ -533,17 +585,22 @@ class Explorer {
   }
 
   askDetails() {
-    this.details.want(this.selected && { ask: "details", findings: this.pairs(), name: this.selected.node.name });
+    this.overview.replaceChildren(...(this.selected ? [] : this.guide()));
+    const request = { ask: "details", findings: this.pairs(), name: this.selected?.node.name };
+    GROUPS.forEach((group, place) => this.details[place].want(this.selected && { ...request, group }));
   }
 
-  drawDetails({ parts, error }) {
-    const stops = () => [...this.panel.querySelectorAll("button")];
+  drawDetails(target, { parts, error }) {
+    const stops = () => [...target.querySelectorAll("button")];
     const focused = stops().indexOf(document.activeElement);
-    const sections = (parts ?? []).map(({ title, items }) =>
-      element("section", { "aria-label": title }, element("h3", {}, title), ...items.map((item) => this.item(item))),
-    );
-    this.panel.replaceChildren(...(sections.length ? sections : [element("p", {}, error ?? this.selected.node.note)]));
+    const scrolled = target.querySelector(".ddc-rows")?.scrollTop;
+    target.replaceChildren(...(parts?.map((part) => this.section(part)) ?? [element("p", {}, error)]));
+    if (scrolled) target.querySelector(".ddc-rows")?.scrollTo(0, scrolled);
     stops()[focused]?.focus({ preventScroll: true });
+  }
+
+  section({ title, items }) {
+    return element("section", { "aria-label": title }, element("h3", {}, title), ...items.map((item) => this.item(item)));
   }
 
   /** One of the items that details.py makes. */
@@ -596,15 +653,19 @@ class Explorer {
     const crumbs = [{ title: "Network" }, ...trail].map(({ title }, depth) =>
       button(title, () => this.open(trail.slice(0, depth)), { class: "ddc-link" }),
     );
-    const onchange = ({ target }) => target.value && target.reportValidity() && this.openStep(Number(target.value));
-    const number = element("input", { type: "number", min: 1, placeholder: "Step", "aria-label": "Open step", onchange });
+    crumbs.splice(2, Math.max(crumbs.length - 2 - MOST_CRUMBS, 0));
+    const onkeydown = ({ key, target }) =>
+      key === "Enter" && target.value && target.reportValidity() && this.openStep(Number(target.value));
+    const number = element("input", { type: "number", min: 1, placeholder: "Step", "aria-label": "Open step", onkeydown });
     this.crumbs.replaceChildren(...(trail.length ? crumbs : []), ...(inCircuit ? [number] : []));
     if (focused) this.viewport().frame.focus({ preventScroll: true });
     this.askPicture();
   }
 
   openStep(step) {
-    this.open([...this.trail, { title: `Step ${step}`, ask: "circuit", step }]);
+    const earlier = this.trail.findIndex((shown) => shown.step === step);
+    const before = earlier < 0 ? this.trail : this.trail.slice(0, earlier);
+    this.open([...before, { title: `Step ${step}`, ask: "circuit", step }]);
   }
 
   askPicture() {

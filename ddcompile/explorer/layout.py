@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections import Counter
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from ddcompile.explorer import rows
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Parameter
 from ddcompile.render.outline import Outline, utility_nodes
-from ddcompile.render.picture import blank
+from ddcompile.render.picture import Picture, blank
 from ddcompile.render.statements import Wording, domain
 from ddcompile.render.style import printable
 from ddcompile.render.summaries import state_name
@@ -22,13 +23,16 @@ from ddcompile.render.summaries import state_name
 TITLE_HEIGHT = 30
 ROW_HEIGHT = 20
 FIELD_HEIGHT = 28
-BARS_WIDTH = 168  # all of a row but its label
-CHARACTER_WIDTH = 7
+BARS_WIDTH = 184  # all of a row but its label
+LABEL_FONT = 12
+TITLE_FONT = 15  # It has 13, but is bold.
 FACTOR_SIZE = 14
 ARROW_WIDTH = 0.4  # to each side, as a share of the head's length
 
 LONGEST_LABEL = 18  # characters that a card makes room for
 LONGEST_TITLE = 36
+MOST_REARRANGED = 150  # nodes, up to which several layouts together take well under a second
+MOST_STAGGERED = 4  # layers over which the leaves of a crowded one may be spread
 MOST_COMPONENTS = 4  # on a parameter's card
 SCREEN_SHAPE = 1.4  # width over height
 
@@ -98,25 +102,59 @@ def _card(
     name: str, kind: str, title: str, labels: Sequence[str], count: int, note: str = "", field: str = ""
 ) -> Node:
     title = printable(title, 200)
-    label = min(max(map(len, ["mean", *labels])), LONGEST_LABEL)
-    heading = min(len(title), LONGEST_TITLE) + 3 + len(kind) * (kind != "variable")
-    width = max(BARS_WIDTH + CHARACTER_WIDTH * label, (CHARACTER_WIDTH + 1) * heading)
+    label = max(_ems(label[:LONGEST_LABEL]) for label in ["mean", *labels])
+    heading = _ems(title[:LONGEST_TITLE] + ("" if kind == "variable" else f" {kind}")) + 1.5
+    width = math.ceil(max(BARS_WIDTH + LABEL_FONT * label, TITLE_FONT * heading))
     height = TITLE_HEIGHT + ROW_HEIGHT * count + FIELD_HEIGHT * bool(field) + 6
     return Node(name, kind, title, width, height, printable(note), printable(field))
 
 
+def _ems(text: str) -> float:
+    """A text's width, generously, since the font is the browser's choice."""
+    return sum(
+        1.0 if c in "mwMW%@" or unicodedata.east_asian_width(c) in "WF" else 0.74 if c.isupper() else 0.62
+        for c in text
+    )
+
+
 def laid_out(nodes: Sequence[Node], outline: Outline) -> dict[str, Any]:
-    """The nodes with their top left corners, and the edges as SVG paths. Names never reach Graphviz."""
-    if outline.engine == "dot":
-        sideways = _better_sideways(nodes, outline)
-        picture = blank(rankdir="LR" if sideways else "TB", nodesep="0.25", ranksep="0.7")
-    else:
-        picture = blank("neato", overlap="scalexy", sep="+12")
+    """The nodes with their top left corners, and the edges as SVG paths.
+
+    A small network is arranged in several ways, and gets the one in which a screen shows its cards largest.
+    """
+    if outline.engine != "dot":
+        return _placed(blank("neato", overlap="scalexy", sep="+12"), nodes, outline, {})
+    small = len(nodes) <= MOST_REARRANGED
+    layouts = (
+        _placed(blank(rankdir=direction, nodesep="0.2", ranksep="0.65"), nodes, outline, delays)
+        for delays in (_staggerings(outline) if small else [{}])
+        for direction in (("TB", "LR") if small else ("LR",))  # Cards are wider than they are tall.
+    )
+    return min(layouts, key=lambda layout: max(layout["width"] / SCREEN_SHAPE, layout["height"]))
+
+
+def _staggerings(outline: Outline) -> Iterator[dict[int, int]]:
+    """By how many layers to hold nodes back: a crowded layer's leaves go to the next few, as unflatten does."""
+    parents = {parent for parent, _ in outline.arrows}
+    leaves = defaultdict(list)
+    for number, name in enumerate(outline.names):
+        if outline.layers[name] and name not in parents:
+            leaves[outline.layers[name]].append(number)
+    crowded = [group for group in leaves.values() if len(group) > 2 * MOST_STAGGERED]
+    for spread in range(1, MOST_STAGGERED + 1 if crowded else 2):
+        yield {leaf: place % spread for group in crowded for place, leaf in enumerate(group)}
+
+
+def _placed(
+    picture: Picture, nodes: Sequence[Node], outline: Outline, delays: dict[int, int]
+) -> dict[str, Any]:
+    """Names never reach Graphviz."""
     for number, node in enumerate(nodes):
         inches = {"width": f"{node.width / 72:.4f}", "height": f"{node.height / 72:.4f}"}
         picture.node(str(number), "", shape="box", fixedsize="true", **inches)
     for tail, head, directed in _links(outline):
-        picture.edge(str(tail), str(head), dir="forward" if directed else "none", arrowsize="1")
+        kind = "forward" if directed else "none"
+        picture.edge(str(tail), str(head), dir=kind, arrowsize="1", minlen=str(1 + delays.get(head, 0)))
     graph = json.loads(picture.pipe("json0"))
     left, bottom, right, top = map(float, graph["bb"].split(","))
 
@@ -147,20 +185,6 @@ def _links(outline: Outline) -> Iterator[tuple[int, int, bool]]:
     for number, factor in enumerate(outline.factors, len(numbers)):
         for member in factor.members:
             yield numbers[member], number, False
-
-
-def _better_sideways(nodes: Sequence[Node], outline: Outline) -> bool:
-    """Whether layers that run from left to right would let a screen show the cards larger."""
-    if not nodes:
-        return False
-    layers = Counter(outline.layers.values())
-    deep = len(layers)
-    abreast = max(layers.values())
-    width = math.fsum(node.width for node in nodes) / len(nodes) + 30
-    height = math.fsum(node.height for node in nodes) / len(nodes) + 30
-    return max(deep * width / SCREEN_SHAPE, abreast * height) < max(
-        abreast * width / SCREEN_SHAPE, deep * height
-    )
 
 
 def _arrowhead(base: complex, tip: complex) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ddcompile.model.variables import Variable
 from ddcompile.render.style import printable, probability
-from ddcompile.render.summaries import Summary, has_mean, has_states, state_name, summarise
+from ddcompile.render.summaries import Summary, has_mean, state_name, summarise
 
 Row = dict[str, Any]
 
@@ -87,7 +87,7 @@ def _share_row(label: str, belief: Any, prior: Any, states: int | np.ndarray) ->
 
 def component_rows(name: str, belief: Any, prior: Any, most: int) -> list[Row]:
     """A parameter's component: its interval, or if its states are names, up to `most` rows of them."""
-    if has_mean(belief) or not has_states(belief):
+    if has_mean(belief):
         return [number_row(name, belief, prior)]
     return [row | {"state": None} for row in state_rows(belief.variable, belief, prior, most)]
 
@@ -109,9 +109,8 @@ def _span_row(label: str, now: Summary, prior: Any) -> Row:
     ends = [end for each in (now, before) if each for end in _ends(each) if math.isfinite(end)]
     least = min(ends, default=0.0)
     most = max(ends, default=1.0)
-    if (
-        least >= 0 and most <= 1 and most > 0.05
-    ):  # Probabilities share one scale, unless they would vanish on it.
+    # Probabilities share one scale, unless they would vanish on it.
+    if least >= 0 and 0.05 < most <= 1:
         least, most = 0.0, 1.0
 
     def span(summary: Summary) -> list[float] | None:

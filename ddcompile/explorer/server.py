@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import hashlib
 import json
 import os
 import secrets
 import socket
+from concurrent.futures import Future
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, QueryParams
 from starlette.middleware import Middleware
 from starlette.requests import Request
@@ -21,7 +22,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ddcompile.errors import Error
 from ddcompile.explorer import front_end
-from ddcompile.explorer.session import Session
+from ddcompile.explorer.session import Reply, Session
 
 HOST = "127.0.0.1"
 MOST_BYTES = 4 * 2**20  # of a request; findings on every node of the largest drawing take a tenth of that
@@ -63,13 +64,13 @@ class Server:
         guard = Middleware(_Guard, port=self._port, token=self._token)
         config = uvicorn.Config(
             Starlette(routes=_routes(session), middleware=[guard]),
-            log_level="error",
+            log_level="critical",  # Ctrl-C drops the requests under way, which it would report as errors.
             access_log=False,  # It would hold the token.
             lifespan="off",
             ws="none",
             proxy_headers=False,
             server_header=False,
-            timeout_graceful_shutdown=1,
+            timeout_graceful_shutdown=0,
         )
         uvicorn.Server(config).run([self._socket])
 
@@ -102,8 +103,10 @@ def _routes(session: Session) -> list[Route]:
             question = json.loads(body)
         except (ValueError, RecursionError):
             return PlainTextResponse("The request is not JSON.", 400)
-        reply = await run_in_threadpool(session.answer, question)
-        text = json.dumps(reply, allow_nan=False, separators=(",", ":"))
+        reply: Future[Reply] = Future()
+        reply.set_running_or_notify_cancel()  # Its thread cannot be stopped.
+        session.submit(question, reply.set_result)
+        text = json.dumps(await asyncio.wrap_future(reply), allow_nan=False, separators=(",", ":"))
         return Response(text, headers=headers, media_type="application/json")
 
     return [Route("/", show, methods=["GET"]), Route("/", answer, methods=["POST"])]

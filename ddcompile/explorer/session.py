@@ -1,21 +1,22 @@
 """One circuit's answers to the front end, as JSON values. It knows nothing of how they travel.
 
-Each request holds all its findings, so no reply depends on the requests before it. A finding is a pair of a name and
-one of three values: a state's position, text that the user typed, or None for a test or a likelihood that the
-session has seen.
+Each request holds all its findings, so no reply depends on the requests before it. A finding is a name with one of
+three values: a state's position, text that the user typed, or None for a test or a likelihood that came from Python.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ddcompile.errors import Error, EvidenceError, ImpossibleEvidenceError, listing
 from ddcompile.explorer import rows
-from ddcompile.explorer.details import Details, estimates
+from ddcompile.explorer.details import Details, Subject, estimates, moved_most
 from ddcompile.explorer.layout import Node, card_components, laid_out, nodes_of
+from ddcompile.model.network import Network
 from ddcompile.render.outline import declared, outline_of
 from ddcompile.render.parts import Focus
 from ddcompile.render.picture import Picture
@@ -24,71 +25,93 @@ from ddcompile.render.summaries import finding_name, state_name
 
 if TYPE_CHECKING:
     from ddcompile.api.circuit import Circuit
-    from ddcompile.api.model import Model
-    from ddcompile.api.posterior import Posterior
+    from ddcompile.api.posterior import Evidence, Posterior
 
 Reply = dict[str, Any]
 
 KEPT_PRIORS = 4  # one for each setting of the inputs
 
 
+class _Prior:
+    """The beliefs before any evidence. There are none where the circuit refuses, as a wide one may."""
+
+    def __init__(self, circuit: Circuit, components: list[str], inputs: tuple[tuple[str, Any], ...]) -> None:
+        self._components = components
+        self.posterior: Posterior | None = None
+        self.marginals: Mapping[str, Any] = {}
+        with contextlib.suppress(Error):
+            self.posterior = circuit.given(dict(inputs))
+            self.marginals = _marginals(circuit.backend.network, self.posterior)
+
+    @functools.cached_property
+    def estimates(self) -> Mapping[str, Any]:
+        return estimates(self.posterior, self._components)
+
+
 class Session:
-    """`evidence` holds the last findings that were answered, with which a new view opens.
+    """`posterior` is that of the last findings that were answered, with which a new view opens."""
 
-    `tables` gives the model whose CPTs are shown, and `means` says where its parameters stand: prior or posterior.
-    """
-
-    def __init__(
-        self,
-        circuit: Circuit,
-        evidence: Mapping[str, Any] | str | None,
-        focus: Focus,
-        tables: Callable[[], Model],
-        means: str,
-    ) -> None:
-        self.circuit = circuit
+    def __init__(self, subject: Subject, circuit: Circuit, evidence: Evidence, focus: Focus) -> None:
         self.network = network = circuit.backend.network
-        self.evidence = circuit.given(evidence).evidence
+        self.posterior = circuit.given(evidence)
+        # What cannot be answered at all is refused here, and not on a blank page.
+        _marginals(network, self.posterior)
+        self._circuit = circuit
+        self._subject = subject._replace(model=functools.cache(subject.model))
         self._seen: dict[str, Any] = {}
-        self._tables = functools.cache(tables)
-        self._means = means
-        self._prior_at = functools.lru_cache(KEPT_PRIORS)(self._prior_under)
         focus = focus._replace(names=tuple(declared(network, name) for name in focus.names))
         whole = outline_of(network, focus.names, False)
-        outline = whole.part(focus, [name for name in self.evidence if name in network.variables])
+        outline = whole.part(focus, [name for name in self.posterior.evidence if name in network.variables])
         self._nodes = nodes_of(network, outline)
         self._components = {
             node.name: card_components(network.parameters[node.name])
             for node in self._nodes
             if node.kind == "parameter"
         }
+        self._all_components = [name for names in self._components.values() for name in names]
+        self._prior_under = functools.lru_cache(KEPT_PRIORS)(
+            functools.partial(_Prior, circuit, self._all_components)
+        )
         self._layout = laid_out(self._nodes, outline) | {"name": printable(network.name)}
         if len(outline.names) < len(whole.names):
             self._layout["remark"] = (
                 f"{len(outline.names):,} of {len(whole.names):,} nodes are drawn; around and depth choose which."
             )
-        # What cannot be answered at all is refused here, and not on a blank page.
-        self._beliefs(self.evidence)
+
+    def submit(self, request: Any, deliver: Callable[[Reply], object]) -> None:
+        """Answer in a thread of its own, so that a slow request holds up neither another nor the process's end."""
+
+        def work() -> None:
+            reply = {"error": "Python failed to answer. Its log says why."}
+            try:
+                reply = self.answer(request)
+            finally:
+                deliver(reply)
+
+        threading.Thread(target=work, name="ddcompile explorer", daemon=True).start()
 
     def answer(self, request: Any) -> Reply:
         """The reply, or its `error`. For impossible evidence, `conflict` names the findings to blame."""
         try:
             match request:
                 case {"ask": "open"}:
-                    return {"layout": self._layout, "beliefs": self._beliefs(self.evidence)}
+                    return {"layout": self._layout, "beliefs": self._beliefs(self.posterior)}
                 case {"ask": "beliefs", "findings": list(findings)}:
-                    return self._beliefs(self._read(findings))
-                case {"ask": "details", "findings": list(findings), "name": str(name)}:
-                    return self._details(self._read(findings), name)
+                    return self._beliefs(self._given(findings))
+                case {"ask": "parameters", "findings": list(findings)}:
+                    return self._parameters(self._given(findings))
+                case {"ask": "details", "findings": list(findings), "name": str(name), "group": str(group)}:
+                    return self._details(self._given(findings), name, group)
                 case {
                     "ask": "circuit",
                     "findings": list(findings),
                     "step": int() | None as step,
                     "around": str() | None as around,
                 }:
-                    return self._circuit(self._read(findings), step, around)
+                    evidence = self._read(findings)
+                    return _drawing(self._circuit.render(evidence=evidence, around=around, step=step))
                 case {"ask": "chain", "findings": list(findings), "name": str(name)}:
-                    return self._chain(self._read(findings), name)
+                    return _drawing(self._given(findings).render(around=name, depth=0, expanded=True))
             raise Error("the explorer does not know this request")
         except Error as error:
             reply: Reply = {"error": "\n".join(map(printable, str(error).splitlines()))}
@@ -110,15 +133,23 @@ class Session:
                     raise EvidenceError(f"the explorer does not know the finding {finding!r:.80}")
         return evidence
 
-    def _written(self, name: str, finding: Any) -> dict[str, Any]:
-        """A finding as the front end sends it back, and in words."""
+    def _given(self, findings: list[Any]) -> Posterior:
+        """Most requests are about the posterior on show, which has done some of their work."""
+        shown = self.posterior
+        if findings == [[name, self._value(name, finding)] for name, finding in shown.evidence.items()]:
+            return shown
+        return self._circuit.given(self._read(findings))
+
+    def _value(self, name: str, finding: Any) -> int | str | None:
+        """A finding as the front end sends it back."""
         variable = self.network.variables.get(name)
-        value: int | str | None
         if variable is None or isinstance(finding, Mapping):
-            value = None
             self._seen[name] = finding
-        else:
-            value = repr(finding) if variable.measured else variable.index(finding)
+            return None
+        return str(finding) if variable.measured else variable.index(finding)
+
+    def _written(self, name: str, finding: Any) -> dict[str, Any]:
+        value = self._value(name, finding)
         return {
             "name": name,
             "value": value,
@@ -126,68 +157,36 @@ class Session:
             "text": "" if value is None else printable(state_name(finding)),
         }
 
-    def _prior(self, posterior: Posterior) -> Posterior | None:
+    def _prior(self, posterior: Posterior) -> _Prior:
         """Inputs and decisions are not evidence for anything, so the prior has them too."""
         evidence = posterior.evidence
-        return self._prior_at(
+        return self._prior_under(
             tuple((name, evidence[name]) for name in self.network.inputs if name in evidence)
         )
 
-    def _prior_under(self, inputs: tuple[tuple[str, Any], ...]) -> Posterior | None:
-        with contextlib.suppress(Error):  # A circuit may be too wide without its evidence.
-            return self.circuit.given(dict(inputs))
-        return None
-
-    def _beliefs(self, evidence: Mapping[str, Any]) -> Reply:
-        posterior = self.circuit.given(evidence)
+    def _beliefs(self, posterior: Posterior) -> Reply:
+        """`cards` has an entry for each node of the layout, but None for a parameter, which may take longer."""
         findings = posterior.evidence
-        beliefs, lines = self._beliefs_of(posterior)
-        priors: Mapping[str, Any] = {}
-        if prior := self._prior(posterior):
-            with contextlib.suppress(Error):
-                priors = self._beliefs_of(prior)[0]
+        beliefs = _marginals(self.network, posterior)
+        priors = self._prior(posterior).marginals
         reply = {
             "findings": [self._written(*finding) for finding in findings.items()],
             "cards": [self._card(node, findings, beliefs, priors) for node in self._nodes],
-            "lines": [printable(line) for line in lines],
+            "moved": moved_most(findings, beliefs, priors),
+            "lines": [printable(line) for line in posterior.summary[1:]],
             "exact": posterior.exact and all(getattr(belief, "exact", True) for belief in beliefs.values()),
             "converged": bool(posterior.converged),
         }
-        self.evidence = findings
+        self.posterior = posterior
         return reply
-
-    def _beliefs_of(self, posterior: Posterior) -> tuple[dict[str, Any], list[str]]:
-        """Of the variables and the components that have cards, and what a reader of them must know."""
-        try:
-            marginals = posterior.marginals()
-        except EvidenceError:
-            if self.network.decisions.keys() <= posterior.evidence.keys():
-                raise
-            # What comes before the open decisions still has a distribution.
-            names = posterior.answers.network.variables.keys() - self.network.inputs
-            marginals = {name: posterior.marginal(name) for name in names}
-        components = [name for names in self._components.values() for name in names]
-        return {**marginals, **estimates(posterior, components)}, posterior.summary[1:]
 
     def _card(
         self, node: Node, findings: Mapping[str, Any], beliefs: Mapping[str, Any], priors: Mapping[str, Any]
-    ) -> dict[str, Any]:
+    ) -> dict[str, Any] | None:
         """Its rows, or a note in their place."""
         name = node.name
         if node.kind == "parameter":
-            components = self._components[name]
-            found = [
-                row
-                for each in components
-                if each in beliefs
-                for row in rows.component_rows(
-                    each if len(components) > 1 else "mean",
-                    beliefs[each],
-                    priors.get(each),
-                    rows.ABRIDGED_ROWS,
-                )
-            ]
-            return {"rows": found} if found else {"note": node.note}
+            return None
         if node.kind in ("utility", "factor"):
             return {"note": node.note}
         variable = self.network.variables[name]
@@ -200,16 +199,32 @@ class Session:
         needed = [each for each in self.network.requirements.get(name, ()) if each not in findings]
         return {"note": printable(f"needs {listing(needed, 3)}") if needed else "not in this circuit"}
 
-    def _details(self, evidence: Mapping[str, Any], name: str) -> Reply:
-        posterior = self.circuit.given(evidence)
-        details = Details(self.network, posterior, self._prior(posterior), self._tables, self._means)
-        return {"parts": details.of(name)}
+    def _parameters(self, posterior: Posterior) -> Reply:
+        """The cards that `_beliefs` leaves out. One that the circuit cannot fill shows its prior in words."""
+        beliefs = estimates(posterior, self._all_components)
+        priors = self._prior(posterior).estimates
 
-    def _circuit(self, evidence: Mapping[str, Any], step: int | None, around: str | None) -> Reply:
-        return _drawing(self.circuit.render(evidence=evidence, around=around, step=step))
+        def card(node: Node) -> dict[str, Any]:
+            components = self._components[node.name]
+            found = []
+            for name in filter(beliefs.__contains__, components):
+                label = name if len(components) > 1 else "mean"
+                found += rows.component_rows(label, beliefs[name], priors.get(name), rows.ABRIDGED_ROWS)
+            return {"rows": found} if found else {"note": node.note}
 
-    def _chain(self, evidence: Mapping[str, Any], name: str) -> Reply:
-        return _drawing(self.circuit.given(evidence).render(around=name, depth=0, expanded=True))
+        return {"cards": [card(node) if node.kind == "parameter" else None for node in self._nodes]}
+
+    def _details(self, posterior: Posterior, name: str, group: str) -> Reply:
+        details = Details(self._subject, self.network, posterior, self._prior(posterior).posterior)
+        return {"parts": details.of(name, group)}
+
+
+def _marginals(network: Network, posterior: Posterior) -> Mapping[str, Any]:
+    """While some decisions are open, those of the variables that come before them."""
+    if network.decisions.keys() <= posterior.evidence.keys():
+        return posterior.marginals()
+    names = (name for name in posterior.answers.network.variables if name not in network.inputs)
+    return {name: posterior.marginal(name) for name in names}
 
 
 def _drawing(picture: Picture) -> Reply:

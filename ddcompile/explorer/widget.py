@@ -26,20 +26,17 @@ class Explorer(anywidget.AnyWidget):
     @property
     def evidence(self) -> dict[str, Any]:
         """The findings that are set now."""
-        return dict(self._session.evidence)
+        return self.posterior.evidence
 
     @property
     def posterior(self) -> Posterior:
         """The posterior that is shown."""
-        return self._session.circuit.given(self.evidence)
+        return self._session.posterior
 
     def _reply(self, message: dict[str, Any], buffers: object) -> None:
-        """The view waits for a reply, so it gets one even if the cell is interrupted."""
-        reply = {"error": "Python did not finish the answer. The notebook's log may say why."}
-        try:
-            reply = self._session.answer(message["request"])
-        finally:
-            self.send({"id": message["id"], "reply": reply})
+        self._session.submit(
+            message["request"], lambda reply: self.send({"id": message["id"], "reply": reply})
+        )
 
     def __repr__(self) -> str:
         return f"<Explorer of {self._session.network.name!r}: a notebook shows it; elsewhere, use ddcompile explore>"
