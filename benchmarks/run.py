@@ -38,6 +38,7 @@ SUITES = (
     "dense",
     "logic",
     "cluster",
+    "explorer",
 )
 
 
@@ -86,7 +87,8 @@ def environment() -> Path:
         venv.create(HERE / ".venv", with_pip=True)
         peers = tomllib.loads(project)["dependency-groups"]["benchmarks"]
         subprocess.run(
-            [python, "-m", "pip", "install", "-e", f"{HERE.parent}[plot,dask,arviz]", *peers], check=True
+            [python, "-m", "pip", "install", "-e", f"{HERE.parent}[plot,dask,arviz,explore]", *peers],
+            check=True,
         )
         installed.write_text(project)
     return python
