@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _SELF_NAMED = ("min", "max", "abs", "exp", "log", "sqrt", "logistic", "logit", "logsumexp")
 FUNCTIONS = {"sum": "+", "any": "or", "all": "and"} | {name: name for name in _SELF_NAMED}
+# What Stan, BUGS, R and SciPy call the logistic function. The nearest spelling would be logit, its inverse.
+_LOGISTIC_ELSEWHERE = ("inv_logit", "invlogit", "ilogit", "plogis", "expit", "sigmoid")
 
 
 def resolve_call(resolver: Resolver, call: syntax.Call) -> Expression:
@@ -28,7 +30,8 @@ def resolve_call(resolver: Resolver, call: syntax.Call) -> Expression:
         )
         raise source.error(message, call.at)
     if operator is None:
-        hint = suggestion(call.name, FUNCTIONS) or f"; the functions are {listing(list(FUNCTIONS), 20)}"
+        meant = "logistic" if call.name in _LOGISTIC_ELSEWHERE else call.name
+        hint = suggestion(meant, FUNCTIONS) or f"; the functions are {listing(list(FUNCTIONS), 20)}"
         raise source.error(f"unknown function {call.name!r}{hint}", call.at)
     operands = _operands(resolver, call, several=operator in ASSOCIATIVE, optional=operator in NEUTRAL)
     where = source.locate(call.at)

@@ -203,6 +203,8 @@ class Names:
             # Constants are worked out before anything is declared.
             if not (self.variables or self.parameters) and kind == "name":
                 hint = hint or "; only numbers, let names and loop variables can be used here"
+            elif kind == "variable" and not self.network:
+                hint = hint or "; declare it, with 'variable' or 'parameter'"
             return self.source.error(f"unknown {kind} {name!r}{hint}", at)
         shown = listing(siblings) if len(siblings) <= 4 else f"{siblings[0]} to {siblings[-1]}"
         problem = f"the index of {name} is out of range" if "[" in name else f"{name} needs an index"

@@ -13,7 +13,7 @@ from lark import Lark, UnexpectedToken
 from lark import __version__ as lark_version
 
 from ddcompile.cache import cache_file
-from ddcompile.errors import ModelError, suggestion
+from ddcompile.errors import Location, ModelError, suggestion
 from ddcompile.grammar.names import RESERVED
 from ddcompile.language import syntax
 from ddcompile.language.lexer import Lexer, Token
@@ -318,12 +318,36 @@ def _unexpected(
             return ModelError(
                 f"{message}; is the {brackets[-1][0].text} on line {opening.line} closed?", where
             )
+    in_domain = bool(brackets) and brackets[-1][0].type == "LBRACE" and brackets[-1][1]
+    return ModelError(message + _advice(previous, token, expected, where, in_domain), where)
+
+
+def _advice(previous: Token, token: Token, expected: set[str], where: Location, in_domain: bool) -> str:
+    """How the language spells what the writer probably meant, if the mistake is a common one."""
+    rest = where.text[where.column - 1 :]
+    after_operand = "TIMES" in expected
     if token.type != "STRING" and token.text in RESERVED and "NAME" in expected:
-        message += f'; to use a reserved word as a name, quote it: "{token.text}"'
-    elif token.type == "EQUAL" and previous.type != "EQUAL":
-        message += "; a test for equality is written =="
-    elif token.text == previous.text == "*":
-        message += "; a power is written ^"
-    elif previous.type == "NAME" and where.text.split()[:1] == [previous.text]:
-        message += suggestion(previous.text, _KEYWORDS)
-    return ModelError(message, where)
+        return f'; to use a reserved word as a name, quote it: "{token.text}"'
+    if token.type == "EQUAL" and "COLON" in expected:
+        return "; a row's keys are the parents' states alone, as in no, yes: [0.1, 0.9]"
+    if token.type == "EQUAL" and previous.type != "EQUAL":
+        return "; a test for equality is written =="
+    if token.text == previous.text == "*":
+        return "; a power is written ^"
+    if rest.startswith("//") or token.text == previous.text == "/":
+        return "; a comment begins with #"
+    if rest.startswith("->") or (token.type == "ENTRY" and "VARIABLE" in expected):
+        return "; a variable's parents and CPT are written Child | Parent ~ { ... }"
+    if token.type == "COMMA" and {"_END", "RBRACE"} <= expected:
+        return "; rows are separated by a new line or ';', and not by a comma"
+    if token.type == "OPEN" and previous.type == "IN":
+        return "; states go in braces, as in {no, yes}"
+    if token.type == "IN" and after_operand:
+        return "; a test for several states is written X == a or X == b"
+    starts_line = previous.type == "NAME" and where.text.split()[:1] == [previous.text]
+    if starts_line and (keyword := suggestion(previous.text, _KEYWORDS)):
+        return keyword
+    within_name = in_domain or (previous.type in ("NAME", "NUMBER") and not after_operand)
+    if within_name and token.type in ("NAME", "NUMBER", "SIGN", "TIMES", "COMPARE"):
+        return '; a name with spaces or punctuation needs quotes, as in "very low"'
+    return ""

@@ -206,6 +206,12 @@ def entries_of(resolver: Resolver, row: Row | WrittenPrior, child: Variable) -> 
 
 def list_entries(resolver: Resolver, node: Node, child: Variable) -> tuple[Expression, ...]:
     """A list's entries, one for each state of the child."""
+    if isinstance(node, syntax.Vector) and isinstance(node.items[0], syntax.Numbers | syntax.Vector):
+        message = (
+            "a list is one row, and holds no lists; give each row its parents' states, "
+            "as in { no: [0.9, 0.1]; yes: [0.2, 0.8] }"
+        )
+        raise resolver.names.source.error(message, node.items[0].at)
     entries = resolve_list(resolver, node)
     check_length(resolver, len(entries), child, node.at)
     return tuple(entries)
