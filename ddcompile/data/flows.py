@@ -103,10 +103,29 @@ def _binomial(count: float, chance: float, random: np.random.Generator) -> float
 
 
 @inlined
-def _split(count: float, terms: np.ndarray, shares: np.ndarray, random: np.random.Generator) -> None:
-    """A multinomial draw. `terms` becomes its sums from each term on, which no rounding takes below a zero term."""
-    for term in range(len(terms)):
-        shares[term] = 0.0
+def _pass_on(operands: np.ndarray, first: int, width: int, flows: np.ndarray, share: float) -> None:
+    """Add a term's share of its node's count to each of its operands."""
+    flows[operands[np.uint64(first)]] += share
+    if width > 1:
+        flows[operands[np.uint64(first + 1)]] += share
+        for place in range(first + 2, first + width):
+            flows[operands[np.uint64(place)]] += share
+
+
+@inlined
+def _split(
+    count: float,
+    terms: np.ndarray,
+    operands: np.ndarray,
+    at: int,
+    width: int,
+    flows: np.ndarray,
+    random: np.random.Generator,
+) -> None:
+    """Pass a count on by a multinomial draw.
+
+    `terms` becomes its sums from each term on, which no rounding takes below a zero term.
+    """
     for term in range(len(terms) - 2, -1, -1):
         terms[term] += terms[term + 1]
     if count <= FEW:
@@ -114,12 +133,13 @@ def _split(count: float, terms: np.ndarray, shares: np.ndarray, random: np.rando
             draw, chosen = random.random() * terms[0], 0
             for term in range(1, len(terms)):
                 chosen += draw < terms[term]
-            shares[chosen] += 1.0
+            _pass_on(operands, at + chosen * width, width, flows, 1.0)
         return
     for term in range(len(terms)):
         rest = terms[term + 1] if term + 1 < len(terms) else 0.0
         passed = _binomial(count, rest / terms[term], random) if count > 0 and rest > 0 else 0.0
-        shares[term], count = count - passed, passed
+        _pass_on(operands, at + term * width, width, flows, count - passed)
+        count = passed
 
 
 @inlined
@@ -136,7 +156,7 @@ def downward(
     node, at = len(values), len(operands)
     for bucket in range(len(buckets) - 1, -1, -1):
         size, width = buckets[bucket, 1], buckets[bucket, 2]
-        terms, shares = scratch[:size], scratch[size : 2 * size]
+        terms = scratch[:size]
         for _ in range(buckets[bucket, 0]):
             node, at = node - 1, at - size * width
             count = flows[node]
@@ -144,16 +164,12 @@ def downward(
                 continue
             total = _weigh(operands, at, width, values, terms, logs)[0]
             if random is not None:
-                _split(count, terms, shares, random)
+                _split(count, terms, operands, at, width, flows, random)
+                continue
             for term in range(size):
-                share = count * (terms[term] / total) if random is None else shares[term]
+                share = count * (terms[term] / total)
                 if abs(share) > 0:
-                    first = at + term * width
-                    flows[operands[np.uint64(first)]] += share
-                    if width > 1:
-                        flows[operands[np.uint64(first + 1)]] += share
-                        for place in range(first + 2, first + width):
-                            flows[operands[np.uint64(place)]] += share
+                    _pass_on(operands, at + term * width, width, flows, share)
 
 
 @threads.uninterrupted
@@ -177,7 +193,7 @@ class CircuitFlows:
     def __init__(self, circuit: DataCircuit, logs: bool) -> None:
         self.circuit, self.logs = circuit, logs
         self.work = 2.0 * len(circuit.operands) + 60 * len(circuit.buckets)
-        self.room = 2 * int(circuit.buckets[:, 1].max(initial=0))
+        self.room = int(circuit.buckets[:, 1].max(initial=0))
 
     def first_impossible(self, slots: np.ndarray) -> int | None:
         rows = self.circuit.rows[self._weights(slots)[1][0] == -np.inf]

@@ -148,9 +148,7 @@ class _Assembler:
         self._reverse(self.whole if self.weights or hidden.nodes else [])
         sections.append((first, first, len(self.lines), -1))
 
-        scratch = self._reserve(
-            hidden.nodes + len(hidden.roots) + 2 * int(hidden.buckets[:, 1].max(initial=0))
-        )
+        scratch = self._reserve(hidden.nodes + len(hidden.roots) + int(hidden.buckets[:, 1].max(initial=0)))
         if (needed := 8.0 * (self.room + sum(self.pooled.values()))) > memory:
             raise TooLargeError("the gradient of this data set is too large", needed, memory)
         logs = int(self.addresses[hidden.leaves])
