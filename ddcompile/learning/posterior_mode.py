@@ -120,13 +120,13 @@ def _climb(target: Target, jumping: ModeJumping, point: np.ndarray, limit: int) 
 
 
 def _profiled(target: Target, jumping: ModeJumping, best: _Climb, limit: int) -> _Climb:
-    """Pattern search on the profile density of each discrete parameter, with the continuous ones climbing anew.
+    """Pattern search on the profile density of each discrete parameter, with the other parameters climbing anew.
 
-    Along a ridge, such as that of a binomial's n and p, neither kind of parameter can move alone.
+    Along a ridge, such as that of a binomial's n and p, no parameter can move alone.
     """
     coordinates = target.coordinates
     trials = 0
-    improved = best.converged and coordinates.continuous > 0
+    improved = best.converged
     while improved:
         improved = False
         for at, parameter in enumerate(coordinates.discrete, coordinates.continuous):

@@ -408,3 +408,18 @@ def test_the_mode_lies_along_a_ridge_of_a_discrete_parameter(seed):
     assert fit.converged
     assert fit.parameters()["n"].mean == best
     assert fit.parameters()["p"].mean == pytest.approx(counts.mean() / best, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_mode_lies_along_a_ridge_of_two_discrete_parameters(seed):
+    model = ddc.parse("""
+        parameter a in 1..300 ~ uniform; parameter b in 1..30 ~ uniform
+        input X in real; variable Y in real; Y | X ~ normal(a + b * X, 1)
+    """)
+    random = np.random.default_rng(0)
+    x = random.uniform(9, 11, 200)
+    y = random.normal(150 + 12 * x)
+    a, b = np.mgrid[1:301, 1:31].reshape(2, -1)
+    best = np.square(y - a[:, None] - b[:, None] * x).sum(axis=1).argmin()
+    fit = ddc.learn(model, {"X": x, "Y": y}, method="em", seed=seed)
+    assert [estimate.mean for estimate in fit.parameters().values()] == [a[best], b[best]]
