@@ -168,7 +168,13 @@ class Batch:
             f"evidence: {listing(self._table.columns) or 'none'}; targets: {listing(self.targets) or 'none'}>"
         )
         remarks = accuracy_remarks(self.exact, int(self.unconverged.sum()))
-        return "\n".join([heading, *remarks, *self.usage.lines()])
+        return "\n".join([heading, *remarks, *self.case_remarks(), *self.usage.lines()])
+
+    def case_remarks(self) -> list[str]:
+        """A line if a long table was read as one case, though an unused column might have told several apart."""
+        if self._backend.network.loop is None or self._table.case or not self._table.unused:
+            return []
+        return ["All rows are one sequence. If a column tells several apart: ddc.dataset(case=) or --case"]
 
     @property
     def usage(self) -> ColumnUsage:

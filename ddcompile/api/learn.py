@@ -75,7 +75,12 @@ def learn(
 
 def _check(model: Any, table: Any, counts: Any, method: Any, effort: Effort) -> None:
     if not isinstance(model, Model):
-        raise Error(f"learn takes a Model, from ddc.load or ddc.parse, and not a {type(model).__name__}")
+        from ddcompile.api.structure import Structure
+
+        hint = "; pass its .model" if isinstance(model, Structure) else ""
+        raise Error(
+            f"learn takes a Model, from ddc.load or ddc.parse, and not a {type(model).__name__}{hint}"
+        )
     if model.network.gaussian:
         raise ModelError(
             "this linear Gaussian network has nothing to learn; declare its coefficients and scales as parameters, "

@@ -39,6 +39,11 @@ class Model(Tabular):
     """An immutable network. Get one from `load`, `parse` or a `from_` method."""
 
     def __init__(self, network: Network) -> None:
+        if not isinstance(network, Network):
+            raise ModelError(
+                "a Model comes from ddc.load(path), ddc.parse(text), Model.from_tables(states, tables), "
+                "Model.from_data(table, edges), Model.from_pgmpy or Model.from_pyagrum"
+            )
         self.network = network
 
     @staticmethod
@@ -223,14 +228,14 @@ class Model(Tabular):
         )
 
     def with_priors(
-        self, exponent: float | None = None, *, strength: float | None = None, only: Names | None = None
+        self, pseudo_count: float | None = None, *, strength: float | None = None, only: Names | None = None
     ) -> Model:
         """The model with a Dirichlet prior on every row of its CPTs.
 
-        `exponent` is one pseudo-count for every entry. `strength` instead centres each prior on the row's numbers,
+        `pseudo_count` is the same for every entry. `strength` instead centres each prior on the row's numbers,
         with that equivalent sample size. `only` names the variables whose rows are meant.
         """
-        return self._edited(with_priors(self.network, exponent, strength, only))
+        return self._edited(with_priors(self.network, pseudo_count, strength, only))
 
     def with_table(self, name: str, rows: Any, parents: Names | None = None) -> Model:
         """The model in which a variable has these rows, and these `parents` if any are named.

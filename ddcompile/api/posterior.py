@@ -25,6 +25,14 @@ if TYPE_CHECKING:
 Evidence = Mapping[str, Any] | str | None
 
 
+def _refuse_states(call: str, names: Names | None) -> None:
+    """Evidence or an event, where names belong, would pass for a list of its keys and lose its states."""
+    if isinstance(names, Mapping) and any(map(np.isscalar, names.values())):
+        raise EvidenceError(
+            f"{call} takes names, such as {list(names)[:3]!r}, and no states; evidence goes to given({{...}})"
+        )
+
+
 def answers_for(backend: Backend, findings: Evidence) -> Answers:
     try:
         return _answers(backend, findings)
@@ -144,12 +152,15 @@ class Posterior(Tabular):
         A discrete variable's maps each state to its probability. One over numbers has `mean`, `std` and
         `interval()`.
         """
+        if isinstance(name, list | set):
+            raise EvidenceError("marginal takes one name; for a list, use joint(names) or marginals()")
         return self.answers.marginal(name)
 
     def joint(self, names: Names | None = None) -> Any:
         """The joint distribution of the named variables, or of all, over tuples of states. Its `table` has an axis
         for each.
         """
+        _refuse_states("joint", names)
         return self.answers.joint(names)
 
     def map(self, names: Names | None = None) -> Explanation:
@@ -158,10 +169,12 @@ class Posterior(Tabular):
         Names may be of variables or parameters, and all else is summed out. The result maps each name to its
         state, and has a `probability`.
         """
+        _refuse_states("map", names)
         return self.answers.map(names)
 
     def top(self, count: int, names: Names | None = None) -> list[Explanation]:
         """The `count` most probable explanations, as `map` gives them, best first. Impossible ones are never listed."""
+        _refuse_states("top", names)
         return self.answers.top(count, names)
 
     def probability(self, event: Event) -> float:
@@ -238,6 +251,7 @@ class Posterior(Tabular):
 
         With `costs`, it is in nats per unit of cost, and the candidates are by default those that have one.
         """
+        _refuse_states("most_informative", target)
         if costs is not None:
             from ddcompile.api.reasons import by_cost
 

@@ -35,15 +35,18 @@ class _Remarks(NamedTuple):
     usage: "ColumnUsage"
     exact: bool
     unconverged: int
+    about_cases: list[str]
 
     def merged(self, other: "_Remarks") -> "_Remarks":
         usage = self.usage.merged(other.usage)
-        return _Remarks(usage, self.exact and other.exact, self.unconverged + other.unconverged)
+        return _Remarks(
+            usage, self.exact and other.exact, self.unconverged + other.unconverged, self.about_cases
+        )
 
     def lines(self) -> list[str]:
         from ddcompile.api.batch import accuracy_remarks
 
-        return [*accuracy_remarks(self.exact, self.unconverged), *self.usage.lines()]
+        return [*accuracy_remarks(self.exact, self.unconverged), *self.about_cases, *self.usage.lines()]
 
 
 def batch(
@@ -117,7 +120,7 @@ def batch(
 def _render(scored: Any, explain: bool, delimiter: str | None) -> Any:
     from ddcompile.tables import writing
 
-    remarks = _Remarks(scored.usage, scored.exact, int(scored.unconverged.sum()))
+    remarks = _Remarks(scored.usage, scored.exact, int(scored.unconverged.sum()), scored.case_remarks())
     return writing.render(scored.to_arrow(map=explain), delimiter), remarks
 
 

@@ -22,23 +22,23 @@ NEARLY_ZERO = 1e-12
 
 def with_priors(
     network: Network,
-    exponent: float | None = None,
+    pseudo_count: float | None = None,
     strength: float | None = None,
     only: Iterable[str] | None = None,
 ) -> Network:
     """The network with an independent Dirichlet in place of each row of its tables, or of `only` these.
 
-    With `exponent` (1 if neither is given), every row gets that pseudo-count for each state, whatever it held.
+    With `pseudo_count` (1 if neither is given), every row gets that for each state, whatever it held.
     With `strength`, a row of numbers gets `strength` times those numbers, a zero counting as `NEARLY_ZERO`;
     a row that depends on parameters has a prior already, and keeps it. Definitions, noisy-ORs, inputs,
     one-state variables and families with a measured variable stay as they are.
     Parameters that fall out of use are dropped.
     """
-    if exponent is not None and strength is not None:
-        raise ModelError("with_priors takes an exponent or a strength, not both")
-    amount = next(value for value in (strength, exponent, 1.0) if value is not None)
+    if pseudo_count is not None and strength is not None:
+        raise ModelError("with_priors takes a pseudo-count or a strength, not both")
+    amount = next(value for value in (strength, pseudo_count, 1.0) if value is not None)
     if not isinstance(amount, numbers.Real) or not 1e-200 <= float(amount) <= 1e200:
-        raise ModelError(f"an exponent or strength must be a positive, finite number, not {amount!r}")
+        raise ModelError(f"a pseudo-count or strength must be a positive, finite number, not {amount!r}")
     tables = [c for c in network.conditionals.values() if isinstance(c, Table) and c.numbers.shape[-1] > 1]
     tables = [table for table in tables if not network.reads_measurements(table)]
     if network.gaussian or (network.undirected_scopes and not tables):
@@ -49,6 +49,11 @@ def with_priors(
         if lacking := sorted(chosen.difference(table.child for table in tables)):
             raise ModelError(
                 f"{lacking[0]} has no table of probabilities to put priors on; with_table gives it one"
+            )
+        if strength is not None and tables and all(_has_priors(network, table) for table in tables):
+            raise ModelError(
+                f"every row of {tables[0].child} has a prior already, which strength= keeps; "
+                "give the exceptions their strength first, and then the rest"
             )
     weighed = network.relevant(())
     conditionals, parts = dict(network.conditionals), list(network.parameters.parts)
@@ -66,6 +71,12 @@ def with_priors(
             parts.append(block)
     edited = replace(network, conditionals=conditionals, parameters=Parameters(parts))
     return without_unused(edited, parameters_behind(network, tables))
+
+
+def _has_priors(network: Network, table: Table) -> bool:
+    """Whether no row of a table is plain numbers."""
+    block, others = network.parameters.split(table)
+    return len(others) + (len(block.pseudo_counts) if block else 0) == table.numbers[..., 0].size
 
 
 def _dirichlet_rows(
