@@ -170,7 +170,8 @@ class KalmanChain(Chain):
         readings = self.readings
         if column not in self.template.measured:
             return readings.states_of(column)
-        return readings.values.get(column, np.broadcast_to(np.nan, readings.cell_count(column)))
+        values = readings.values.get(column)
+        return np.full(readings.cell_count(column), np.nan) if values is None else values
 
     def _completed(self, column: str, found: np.ndarray, given: Callable[[np.ndarray], Any]) -> np.ndarray:
         """By position, or by case outside the loop, with what is `given` exactly, and NaN where there is nothing."""

@@ -75,7 +75,8 @@ class Readings:
 
     def states_of(self, column: str) -> np.ndarray:
         """For each of its cells, with -1 for a missing one. It is not to be written to."""
-        return self.states.get(column, np.broadcast_to(-1, self.cell_count(column)))
+        states = self.states.get(column)
+        return np.broadcast_to(-1, self.cell_count(column)) if states is None else states
 
     def by_cell(self, by_case: np.ndarray, column: str) -> np.ndarray:
         """Something of each case, for each of a column's cells."""
