@@ -14,6 +14,7 @@ from ddcompile.errors import DataError
 from ddcompile.model.bins import bin_states
 from ddcompile.model.variables import State, Variable, as_state, is_null, spelling
 from ddcompile.tables import binning, cells, measurements
+from ddcompile.tables.ambiguities import refuse_totals
 from ddcompile.tables.blocks import Block, is_instance
 from ddcompile.tables.distinct import factorize
 
@@ -67,6 +68,7 @@ class ColumnValues:
             spelt = len(np.unique(numbers[np.isfinite(numbers)]))
             odd = len(set(map(str, self.values[words])))
             if wanted or (self.position not in chosen and spelt > FEW and odd <= max(3, spelt // 20)):
+                refuse_totals(self.blocks[-1], [self.position])  # the likelier cause of a word
                 raise self._no_number(words)
             numbers = None
         if numbers is None:

@@ -300,3 +300,8 @@ def test_the_sheet_that_holds_the_table(tmp_path):
     book.save(path)
     with pytest.raises(ddc.DataError, match="'Codes', 'Data' all hold"):
         ddc.Model.from_data(path)
+
+
+def test_a_total_below_numbered_rows():
+    with pytest.raises(ddc.DataError, match="row 13, column 'id': 'Total' looks like a summary"):
+        ddc.Model.from_data({"id": [*range(12), "Total"], "Cost": [*np.arange(12) + 0.5, 72]})
