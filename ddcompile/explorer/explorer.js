@@ -167,7 +167,8 @@ class Row {
     this.text = span("ddc-value");
     this.priorText = span("ddc-prior");
     this.interval = span("ddc-interval");
-    const parts = [this.label, span("ddc-track", this.bar, this.priorBar), this.text, this.priorText, this.interval];
+    this.track = span("ddc-track", this.bar, this.priorBar);
+    const parts = [this.label, this.track, this.text, this.priorText, this.interval];
     const onclick = () => this.state != null && onState(this.state);
     this.root = element("button", { type: "button", class: "ddc-row", onclick }, ...parts);
   }
@@ -187,6 +188,7 @@ class Row {
     setText(this.text, row.text ?? "");
     setText(this.priorText, row.priorText ?? "");
     setText(this.interval, row.interval ?? "");
+    this.track.hidden = row.text === undefined;
     Row.stretch(this.bar, row.share, row.span);
     Row.stretch(this.priorBar, row.priorShare, row.priorSpan);
   }
@@ -215,7 +217,8 @@ class Card {
     for (const [side, pixels] of Object.entries(box)) this.root.style[side] = `${pixels}px`;
     this.body = div("ddc-rows");
     if (node.kind === "factor") return;
-    this.title = button(span("ddc-name", node.title), () => explorer.select(this), { class: "ddc-title" });
+    const described = { class: "ddc-title", "aria-label": node.title, "aria-description": node.kind };
+    this.title = button(span("ddc-name", node.title), () => explorer.select(this), described);
     if (node.kind !== "variable") this.title.append(span("ddc-kind", node.kind));
     this.root.append(this.title, this.body);
     if (node.field) {
@@ -400,6 +403,7 @@ class Explorer {
     this.trust = span("ddc-trust");
     this.chips = div("ddc-chips");
     this.crumbs = div("ddc-crumbs");
+    this.stepHint = span("ddc-hint", "or click a box to open its step");
     this.heading = div("ddc-heading");
     this.message = element("div", { class: "ddc-message", role: "alert" });
     this.status = element("div", { class: "ddc-status", role: "status" }, "Waiting for Python…");
@@ -559,6 +563,7 @@ class Explorer {
     this.heading.replaceChildren(...(card ? this.headingOf(card.node) : []));
     for (const { target } of this.details) target.replaceChildren();
     if (focused) this.viewport().frame.focus();
+    if (card && !this.network.fitted) this.network.reveal(card.title); // In a narrow window, the panel may cover it.
     this.askDetails();
   }
 
@@ -657,7 +662,8 @@ class Explorer {
     const onkeydown = ({ key, target }) =>
       key === "Enter" && target.value && target.reportValidity() && this.openStep(Number(target.value));
     const number = element("input", { type: "number", min: 1, placeholder: "Step", "aria-label": "Open step", onkeydown });
-    this.crumbs.replaceChildren(...(trail.length ? crumbs : []), ...(inCircuit ? [number] : []));
+    this.crumbs.replaceChildren(...(trail.length ? crumbs : []), ...(inCircuit ? [number, this.stepHint] : []));
+    this.stepHint.hidden = true;
     if (focused) this.viewport().frame.focus({ preventScroll: true });
     this.askPicture();
   }
@@ -690,6 +696,7 @@ class Explorer {
       if (step && step !== this.trail.at(-1).step) this.linkToStep(node, step);
     }
     picture.content.replaceChildren(drawing);
+    this.stepHint.hidden = !drawing.querySelector('[role="button"]');
     picture.size = { width, height };
     if (picture.fitted) picture.fit();
   }
