@@ -96,7 +96,8 @@ def number_row(label: str, belief: Any, prior: Any) -> Row:
     """It takes the room of two rows, with the `interval` in words on the second."""
     now = summarise(belief)
     words = "95%: {:.4g} to {:.4g}".format(*now.interval) if now.interval else "a point estimate"
-    return _span_row(label, now, prior) | {"interval": words}
+    sign = "" if getattr(belief, "exact", True) or not now.interval else "≈ "
+    return _span_row(label, now, prior) | {"interval": sign + words}
 
 
 def observed_row(value: float, prior: Any) -> Row:
