@@ -17,6 +17,7 @@ from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, TooLargeErr
 from ddcompile.inference.arguments import positive_count
 from ddcompile.inference.conflicts import blame
 from ddcompile.inference.induction import TIE, ActionValues
+from ddcompile.inference.results import UnknownKeyError
 from ddcompile.model.readonly import ReadOnlyDict
 from ddcompile.model.variables import State, Variable
 from ddcompile.render.sheets import Section, Sheet, Tabular, as_text
@@ -67,13 +68,17 @@ class Policy(Tabular, Mapping[Situation, State]):
             situation = tuple(situation[name] for name in self.known)
         states = situation if isinstance(situation, tuple) else (situation,)
         if len(states) != len(self._axes):
-            raise KeyError(f"the policy for {self.decision} takes the states of ({', '.join(self.known)})")
+            raise self._unknown()
         row = 0
         for variable, state in zip(self._axes, states, strict=True):
             if (position := variable.find(state)) is None:
-                raise KeyError(variable.lacks(state))
+                raise self._unknown(f"{variable.lacks(state)}; ")
             row = row * variable.size + position
         return row
+
+    def _unknown(self, cause: str = "") -> UnknownKeyError:
+        known = ", ".join(self.known)
+        return UnknownKeyError(f"{cause}the policy for {self.decision} takes the states of ({known})")
 
     def _situation(self, row: int) -> list[State]:
         states = []

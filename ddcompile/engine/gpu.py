@@ -36,7 +36,9 @@ _LOCK = threading.Lock()  # one sweep at a time has the device
 @functools.cache
 def require_cuda() -> tuple[Any, Any]:
     """Numba's CUDA module and the kernel."""
-    advice = 'device="cuda" needs an NVIDIA GPU, its driver, and the cuda extra: pip install ".[cuda]" in the checkout'
+    advice = (
+        "device='cuda' needs an NVIDIA GPU, its driver, and the cuda extra: pip install 'ddcompile[cuda]'"
+    )
     try:
         from numba import cuda
 

@@ -77,6 +77,8 @@ def _kind(file: str, verb: str) -> str:
     known = [name for name in _MODULES if verb == "read" or name not in _READ_ONLY]
     if extension in known:
         return _MODULES[extension]
+    if verb == "read" and "\n" in file:
+        raise Error("load takes a file's path; for a model's text, use ddc.parse")
     if os.path.isdir(file):
         raise Error(f"cannot {verb} {file}: it is a folder")
     if kind := SAVED_KINDS.get(extension):

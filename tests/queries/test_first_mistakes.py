@@ -89,3 +89,15 @@ def test_the_command_says_so_too():
     table = "station,Temperature\na,21.5\nb,25\n"
     done = subprocess.run(command, input=table, capture_output=True, text=True, check=True)
     assert "one sequence" in done.stderr
+
+
+def test_text_given_to_load_points_to_parse():
+    with pytest.raises(ddc.Error, match=r"use ddc\.parse"):
+        ddc.load((MODELS / "sprinkler.ddm").read_text())
+
+
+def test_a_policy_asked_in_the_wrong_order_gives_the_right_one():
+    policy = ddc.load(MODELS / "oil_wildcatter.ddm").solve().policy["Drill"]
+    with pytest.raises(ddc.Error, match=r"Test has no state 'closed'.*the states of \(Test, Result\)"):
+        policy["closed", "yes"]
+    assert ("closed", "yes") not in policy
