@@ -190,8 +190,9 @@ def _run(tape: Tape, memory: np.ndarray, first: int, end: int, start: np.uint64,
                 y = memory[b + i]
                 value = x**y
                 memory[out + i] = value
-                memory[slopes + i] = y * value / x if x else _weigh(y, x ** (y - 1))
-                memory[slopes + length + i] = _weigh(value, math.log(x))
+                # A base that is exactly zero stays so nearby, as in max(x, 0) ^ 0.5, so no slope there is infinite.
+                memory[slopes + i] = y * value / x if x else 1.0 if y == 1 else 0.0
+                memory[slopes + length + i] = _weigh(value, math.log(x)) if x else 0.0
         elif operation == MAXIMUM:
             for i in range(n):
                 x = memory[a + i]

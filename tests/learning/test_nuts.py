@@ -423,3 +423,20 @@ def test_the_mode_lies_along_a_ridge_of_two_discrete_parameters(seed):
     best = np.square(y - a[:, None] - b[:, None] * x).sum(axis=1).argmin()
     fit = ddc.learn(model, {"X": x, "Y": y}, method="em", seed=seed)
     assert [estimate.mean for estimate in fit.parameters().values()] == [a[best], b[best]]
+
+
+@pytest.mark.parametrize("excess", ["max(X - a, 0)", "(X - a if X > a else 0)", "(X - min(X, a))"])
+def test_a_root_above_a_threshold(excess):
+    model = ddc.parse(f"""
+        parameter a ~ normal(3, 3); input X in real; variable Y in real
+        Y | X ~ normal(2 * {excess} ^ 0.5, 0.5)
+    """)
+    x = np.repeat([0.0, 2, 6, 8, 10], 12)
+    y = np.random.default_rng(0).normal(2 * np.sqrt((x - 4).clip(0)), 0.5)
+    grid = np.linspace(2, 6, 4001)
+    means = 2 * np.sqrt((x - grid[:, None]).clip(0))
+    weights = special.softmax(stats.norm.logpdf(y, means, 0.5).sum(axis=1) + stats.norm.logpdf(grid, 3, 3))
+    for method, expected, slack in ("em", grid[weights.argmax()], 1e-3), ("nuts", weights @ grid, 0.03):
+        fit = ddc.learn(model, {"X": x, "Y": y}, method=method, seed=0)
+        assert fit.converged
+        assert fit.parameters()["a"].mean == pytest.approx(expected, abs=slack)
