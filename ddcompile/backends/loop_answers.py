@@ -34,6 +34,7 @@ from ddcompile.inference.sample import checked_count, state_array
 from ddcompile.model.binding import overflow_message
 from ddcompile.model.network import Network
 from ddcompile.model.readonly import frozen
+from ddcompile.model.requirements import input_message
 from ddcompile.model.statements import Table
 from ddcompile.sequences.averages import points_of
 from ddcompile.sequences.evidence import SeriesEvidence, written
@@ -155,9 +156,7 @@ class LoopAnswers(UnrolledAnswers):
                 return super().marginal(name)
             cause, place = chain.readings.cause(column, position)
             if (cause, place) == (column, position):
-                raise EvidenceError(
-                    f"{name} is an input, so it has no distribution: give it one value in the evidence"
-                )
+                raise EvidenceError(input_message(name))
             raise EvidenceError(
                 f"{name} depends on {self.columns.name(cause, place)}: give that in the evidence"
             )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ddcompile.cli.evidence import read_evidence
-from ddcompile.cli.options import Findings, Let, Memory, ModelFile
+from ddcompile.cli.options import Around, Depth, Findings, Let, Memory, ModelFile
 from ddcompile.cli.sources import Source, compile_source, read_source
 from ddcompile.render.parts import DEPTH, focus_on
 
@@ -22,10 +22,8 @@ def explore(
         typer.Option(min=0, max=65535, metavar="N", show_default=False, help="The default is any free port."),
     ] = 0,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
-    around: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Draw only the part near this name.")
-    ] = None,
-    depth: Annotated[int, typer.Option(min=0, metavar="LINKS", help="How far --around reaches.")] = DEPTH,
+    around: Around = None,
+    depth: Depth = DEPTH,
     steps: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="How many steps of an open loop to show.")
     ] = None,

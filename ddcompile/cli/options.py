@@ -34,6 +34,8 @@ TableOutput = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .csv.gz or .parquet file to write."),
 ]
+Around = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Draw only the part near this name.")]
+Depth = Annotated[int, typer.Option(min=0, metavar="LINKS", help="How far --around reaches.")]
 Counts = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of row counts.")]
 Findings = Annotated[
     list[str] | None,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ddcompile.cli.evidence import read_evidence
-from ddcompile.cli.options import Findings, Let, Memory, ModelFile
+from ddcompile.cli.options import Around, Depth, Findings, Let, Memory, ModelFile
 from ddcompile.cli.sources import compile_for, posterior_of, read_source
 from ddcompile.errors import Error
 from ddcompile.render.parts import DEPTH
@@ -26,10 +26,8 @@ def render(
     marginals: Annotated[
         bool, typer.Option("--marginals", help="Draw bar charts even with no evidence.")
     ] = False,
-    around: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Draw only the part near this name.")
-    ] = None,
-    depth: Annotated[int, typer.Option(min=0, metavar="LINKS", help="How far --around reaches.")] = DEPTH,
+    around: Around = None,
+    depth: Depth = DEPTH,
     let: Let = None,
     memory: Memory = None,
 ) -> None:

@@ -137,7 +137,7 @@ def excerpt(
 ) -> Excerpt:
     """All of a small step. Of a larger one, the MAP's nodes and then the likeliest, or with no values the first."""
     kept = plan.variables(step, KEPT)
-    eliminated = plan.variables(step)[len(kept) :]
+    eliminated = plan.eliminated(step)
     relation = _relation(plan, step)
     # The relation gives one of its variables from the other two, so that one's states need not be tried.
     solved = next((variable for variable in relation[:3] if variable in eliminated), None)

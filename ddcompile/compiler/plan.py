@@ -129,6 +129,15 @@ class Plan:
         start = self.tensors[tensor, tree.START]
         return self.scopes[start : start + self.tensors[tensor, column]].tolist()
 
+    def eliminated(self, step: int) -> list[int]:
+        """The variables that a step sums out."""
+        return self.variables(step)[self.tensors[step, tree.KEPT] :]
+
+    @cached_property
+    def step_numbers(self) -> dict[int, int]:
+        """By its tensor, the number under which pictures show each step. They count from one."""
+        return {step: number for number, step in enumerate(self.steps.tolist(), 1)}
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The elimination order. A variable with several copies goes with the last."""

@@ -185,15 +185,14 @@ class Details:
     def _parameters(self, names: list[str]) -> Iterator[Item]:
         """Their components' intervals, from one question."""
         parameters = [self.network.parameters[name] for name in names]
-        components = {each.name: list(filter(None, each.components)) for each in parameters}
-        wanted = [component for named in components.values() for component in named[:MOST_COMPONENTS]]
+        wanted = [name for each in parameters for name in each.named_components[:MOST_COMPONENTS]]
         if not wanted:
             return
         beliefs = self.posterior.parameters(wanted)
         priors = estimates(self.prior, wanted)
         wording = Wording(self.network)
         for parameter in parameters:
-            named = components[parameter.name]
+            named = parameter.named_components
             yield {
                 "parameter": parameter.name,
                 "line": printable(f"{parameter.name} ~ {wording.prior(parameter)}"),

@@ -51,7 +51,7 @@ class Node:
 
 
 def card_components(parameter: Parameter) -> list[str]:
-    return list(filter(None, parameter.components))[:MOST_COMPONENTS]
+    return list(parameter.named_components[:MOST_COMPONENTS])
 
 
 def nodes_of(network: Network, outline: Outline) -> list[Node]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ddcompile.model.variables import Variable
 from ddcompile.render.style import printable, probability
-from ddcompile.render.summaries import Summary, has_mean, state_name, summarise
+from ddcompile.render.summaries import Summary, has_mean, likeliest_positions, state_name, summarise
 
 Row = dict[str, Any]
 
@@ -52,8 +52,7 @@ def state_rows(variable: Variable, belief: Any, prior: Any, most: int) -> list[R
     count = len(variable.states)
     shown = np.arange(count)
     if count > most:
-        ranked = shown if belief is None else np.argsort(-belief.probabilities, kind="stable")
-        shown = np.sort(ranked[: most - 1])
+        shown = shown[: most - 1] if belief is None else likeliest_positions(belief.probabilities, most - 1)
     rows = [
         _share_row(state_name(variable.states[state]), belief, prior, state) | {"state": state}
         for state in shown.tolist()
@@ -95,7 +94,7 @@ def component_rows(name: str, belief: Any, prior: Any, most: int) -> list[Row]:
 def number_row(label: str, belief: Any, prior: Any) -> Row:
     """It takes the room of two rows, with the `interval` in words on the second."""
     now = summarise(belief)
-    words = "95%: {:.4g} to {:.4g}".format(*now.interval) if now.interval else "a point estimate"
+    words = now.interval_text(4) or "a point estimate"
     sign = "" if getattr(belief, "exact", True) or not now.interval else "≈ "
     return _span_row(label, now, prior) | {"interval": sign + words}
 
@@ -120,11 +119,11 @@ def _span_row(label: str, now: Summary, prior: Any) -> Row:
 
     row: Row = {
         "label": printable(label, 200),
-        "text": f"{now.mean:.4g}",
+        "text": now.mean_text(),
         "span": span(now),
     }
     if before:
-        row |= {"priorText": f"{before.mean:.4g}", "priorSpan": span(before)}
+        row |= {"priorText": before.mean_text(), "priorSpan": span(before)}
     return row
 
 

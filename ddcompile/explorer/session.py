@@ -17,7 +17,8 @@ from ddcompile.explorer import rows
 from ddcompile.explorer.details import Details, Subject, estimates, moved_most
 from ddcompile.explorer.layout import Node, card_components, laid_out, nodes_of
 from ddcompile.model.network import Network
-from ddcompile.render.outline import declared, outline_of
+from ddcompile.model.requirements import unmet
+from ddcompile.render.outline import declared_focus, outline_of
 from ddcompile.render.parts import Focus
 from ddcompile.render.picture import Picture
 from ddcompile.render.style import printable
@@ -59,7 +60,7 @@ class Session:
         self._circuit = circuit
         self._subject = subject._replace(model=functools.cache(subject.model))
         self._seen: dict[str, Any] = {}
-        focus = focus._replace(names=tuple(declared(network, name) for name in focus.names))
+        focus = declared_focus(network, focus)
         whole = outline_of(network, focus.names, False)
         outline = whole.part(focus, [name for name in self.posterior.evidence if name in network.variables])
         self._nodes = nodes_of(network, outline)
@@ -196,7 +197,7 @@ class Session:
             return {"rows": [rows.observed_row(findings[name], priors.get(name))]}
         if name in beliefs:
             return {"rows": rows.card_rows(variable, beliefs[name], priors.get(name))}
-        needed = [each for each in self.network.requirements.get(name, ()) if each not in findings]
+        needed = unmet(self.network, name, findings)
         return {"note": printable(f"needs {listing(needed, 3)}") if needed else "not in this circuit"}
 
     def _parameters(self, posterior: Posterior) -> Reply:

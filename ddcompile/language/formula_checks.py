@@ -326,7 +326,7 @@ class FormulaChecker:
         inside, outside = np.flatnonzero(passes), np.flatnonzero(~passes)
         continuous = all(parameter.continuous for parameter in parameters)
         count = min(most, len(inside), len(outside)) if continuous else 0
-        moved = [component for parameter in parameters for component in filter(None, parameter.components)]
+        moved = [component for parameter in parameters for component in parameter.named_components]
         good, bad = (np.array([probe[name][side[:count]] for name in moved]) for side in (inside, outside))
         for _ in range(_HALVINGS if count else 0):
             middle = (good + bad) / 2

@@ -254,7 +254,7 @@ class Network:
         components: list[str] = []
         for name in [names] if isinstance(names, str) else names:
             if isinstance(name, str) and name in self.parameters:
-                components += filter(None, self.parameters[name].components)
+                components += self.parameters[name].named_components
             elif self.matcher.find(name) is None and (component := self.component(name)):
                 components.append(component)
             else:

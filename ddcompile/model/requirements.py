@@ -22,15 +22,23 @@ def discrete_given(network: Network, given: Collection[str]) -> frozenset[str]:
     return frozenset(n for n in answerable(network, given) if n in given or network.variables[n].states)
 
 
+def unmet(network: Network, name: str, given: Collection[str]) -> list[str]:
+    """What a variable still waits for."""
+    return [needed for needed in network.requirements.get(name, ()) if needed not in given]
+
+
+def input_message(name: str, where: str = "the evidence") -> str:
+    """What to say to a question about an input that has no value."""
+    return f"{name} is an input, so it has no distribution: give it one value in {where}"
+
+
 def check_answerable(network: Network, name: str, given: Collection[str]) -> None:
-    if lacking := [needed for needed in network.requirements.get(name, ()) if needed not in given]:
+    if lacking := unmet(network, name, given):
         if undecided := [needed for needed in lacking if needed in network.decisions]:
             subject = f"{name} is a decision" if lacking == [name] else f"{name} depends on what is decided"
             raise EvidenceError(f"{subject}: set {listing(undecided)} in the evidence, or let solve choose")
         if lacking == [name]:
-            raise EvidenceError(
-                f"{name} is an input, so it has no distribution: give it one value in the evidence"
-            )
+            raise EvidenceError(input_message(name))
         raise EvidenceError(
             f"{name} depends on {listing(lacking)}: give {'them' if lacking[1:] else 'that'} in the evidence"
             + why_needed(network, name, lacking[0])

@@ -45,6 +45,11 @@ class Parameter:
     domain: Variable | None = None
 
     @property
+    def named_components(self) -> tuple[str, ...]:
+        """Without a beta's second, which has no name."""
+        return tuple(filter(None, self.components))
+
+    @property
     def simplex(self) -> bool:
         """Whether its components are probabilities that add to one."""
         return self.prior is None or (

@@ -111,9 +111,7 @@ def real_axes(parameters: Mapping[str, Parameter], supports: Mapping[str, Suppor
         elif parameter.domain is not None:
             typical[name] = np.median(parameter.values)
         else:
-            typical |= dict.fromkeys(
-                filter(None, parameter.components), np.array(1 / len(parameter.components))
-            )
+            typical |= dict.fromkeys(parameter.named_components, np.array(1 / len(parameter.components)))
     return found
 
 

@@ -75,7 +75,7 @@ def add_chain(
 
 def _summaries(parameter: Parameter, estimates: Mapping[str, Estimated]) -> list[Summary]:
     """A beta's second component has no name, and is one less the first."""
-    summaries = [summarise(estimates[name]) for name in parameter.components if name]
+    summaries = [summarise(estimates[name]) for name in parameter.named_components]
     if len(summaries) < len(parameter.components):
         mean, std, interval = summaries[0]
         summaries.append(Summary(1 - mean, std, interval and (1 - interval[1], 1 - interval[0])))

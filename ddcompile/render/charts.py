@@ -51,16 +51,12 @@ def estimates_chart(estimates: Mapping[str, Estimated]) -> list[Line]:
     lines: list[Line] = []
     for name in list(estimates)[:MOST_BARS]:
         summary = summarise(estimates[name])
-        ends = f"  ({_interval(*summary.interval)})" if summary.interval else ""
+        ends = f"  ({summary.interval_text(3)})" if summary.interval else ""
         lines.append(Text(f"{printable(name, 28)}  {summary.mean:.3f}{ends}"))
     rest = len(estimates) - MOST_BARS
     return [*lines, Text(f"and {rest:,} more", GREY)] if rest > 0 else lines
 
 
 def estimate_lines(summary: Summary) -> list[Line]:
-    ends = [Text(_interval(*summary.interval), GREY)] if summary.interval else []
-    return [Text(f"mean {summary.mean:.4g}"), *ends]
-
-
-def _interval(low: float, high: float) -> str:
-    return f"95%: {low:.3g} to {high:.3g}"
+    ends = [Text(summary.interval_text(3), GREY)] if summary.interval else []
+    return [Text(f"mean {summary.mean_text()}"), *ends]

@@ -12,7 +12,7 @@ from ddcompile.model.statements import Decision, Definition, Input
 from ddcompile.render import chains
 from ddcompile.render.charts import chart, estimates_chart
 from ddcompile.render.labels import Line, Text, tooltip
-from ddcompile.render.outline import FactorNode, Outline, declared, outline_of, utility_nodes
+from ddcompile.render.outline import FactorNode, Outline, declared_focus, outline_of, utility_nodes
 from ddcompile.render.parts import Focus, partial_caption
 from ddcompile.render.picture import Picture, blank, node_keys
 from ddcompile.render.slices import Slices
@@ -59,7 +59,7 @@ class _Drawing:
         if slices:
             network, focus = slices.network, focus._replace(names=tuple(map(slices.named, focus.names)))
         self.network, self.beliefs, self.wording = network, beliefs, Wording(network)
-        focus = focus._replace(names=tuple(declared(network, name) for name in focus.names))
+        focus = declared_focus(network, focus)
         whole = (
             slices.outline(focus.names, expanded) if slices else outline_of(network, focus.names, expanded)
         )
@@ -74,7 +74,7 @@ class _Drawing:
         parameters = [
             name for name in outline.names if name not in network.variables and name not in self.utilities
         ]
-        components = [each for name in parameters for each in network.parameters[name].components if each]
+        components = [each for name in parameters for each in network.parameters[name].named_components]
         self.estimates = beliefs.estimates(components) if beliefs and components else {}
         self.opened = self._open(parameters) if expanded else {}
         self.named = sum(factor.kind == "feature" for factor in outline.factors) <= MOST_NAMED_FEATURES
@@ -259,7 +259,7 @@ class _Drawing:
                 lines.append(Text(f"and {self.slices.alike[name]:,} more {name.partition('[')[0]}", GREY))
         else:
             lines = estimates_chart(
-                {component: self.estimates[component] for component in parameter.components if component}
+                {component: self.estimates[component] for component in parameter.named_components}
             )
         self._node(picture, name, lines, color=ORANGE, fillcolor=PALE_ORANGE)
 

@@ -11,7 +11,6 @@ import numpy as np
 from ddcompile.compiler.factors import TableFactor
 from ddcompile.compiler.scalar import INDICATOR, PARAMETER, PRODUCT, SUM, Scalar, entry_of, leaf_of
 from ddcompile.compiler.solver import Solver
-from ddcompile.compiler.tree import KEPT
 from ddcompile.model.evidence import Evidence
 from ddcompile.render import style
 from ddcompile.render.labels import Text, wrapped
@@ -146,7 +145,7 @@ def sum_node(solver: Solver, step: int) -> Node:
 
 def eliminated_names(solver: Solver, step: int) -> list[str]:
     plan = solver.plan
-    return [plan.shapes.names[v] for v in plan.variables(step)[len(plan.variables(step, KEPT)) :]]
+    return [plan.shapes.names[variable] for variable in plan.eliminated(step)]
 
 
 def leaf_node(solver: Solver, leaf: int, entry: int, evidence: Evidence) -> Node:

@@ -154,7 +154,12 @@ def _factor_nodes(network: Network) -> Iterator[FactorNode]:
         yield FactorNode("constraint", members, constraint)
 
 
-def declared(network: Network, name: str) -> str:
+def declared_focus(network: Network, focus: Focus) -> Focus:
+    """The same focus, on the nodes that its names stand for."""
+    return focus._replace(names=tuple(_declared(network, name) for name in focus.names))
+
+
+def _declared(network: Network, name: str) -> str:
     """The variable or parameter that a user named. A component stands for its parameter."""
     if name in utility_nodes(network):
         return name

@@ -18,6 +18,7 @@ from ddcompile.render.summaries import (
     binned,
     has_mean,
     is_discrete,
+    likeliest_positions,
     numeric_states,
     state_name,
     summarise,
@@ -200,7 +201,7 @@ def plot_series(
         shares = np.nan_to_num(averaged(answers))
         labels = [state_name(state) for state in states]
         if len(states) > len(SERIES_COLOURS):
-            shown = np.sort(np.argsort(-shares.sum(axis=0), kind="stable")[: len(SERIES_COLOURS) - 1])
+            shown = likeliest_positions(shares.sum(axis=0), len(SERIES_COLOURS) - 1)
             labels = [*(labels[at] for at in shown), f"{len(states) - len(shown):,} others"]
             shares = np.column_stack([shares[:, shown], np.delete(shares, shown, axis=1).sum(axis=1)])
         tops = shares.cumsum(axis=1)
@@ -233,7 +234,7 @@ def plot_series(
 
 def _bars(distributions: dict[str, DiscreteBelief], axes: Axes | None) -> Axes:
     states, probabilities = distributions["posterior"].states, distributions["posterior"].probabilities
-    shown = np.sort(np.argsort(-probabilities, kind="stable")[:MOST_BARS])
+    shown = likeliest_positions(probabilities, MOST_BARS)
     axes, height = _lines(axes, [state_name(states[place]) for place in shown]), 0.76 / len(distributions)
     looks: list[dict[str, Any]] = [{"color": BLUE}, {"color": "white", "edgecolor": ORANGE, "hatch": "////"}]
     for number, (label, distribution) in enumerate(distributions.items()):

@@ -51,7 +51,7 @@ def draw_steps(
 
     sources = len(shown - {step for operand, step in edges if operand in shown})
     picture = blank(rankdir="LR" if sources > MOST_ABREAST else "BT", nodesep="0.2", ranksep="0.3")
-    numbers = {step: number for number, step in enumerate(costs, 1)}
+    numbers = plan.step_numbers
     for step in sorted(shown):
         gone = eliminated_names(solver, step)
         over = [plan.shapes.names[variable] for variable in plan.variables(step, tree.KEPT)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, and a pale tint of each for fills.
 BLUE, PALE_BLUE = "#0072B2", "#DCECF6"
@@ -12,6 +13,8 @@ PURPLE, PALE_PURPLE = "#CC79A7", "#F7EBF2"
 VERMILION = "#D55E00"
 INK, GREY, PALE_GREY = "#222222", "#5A5A5A", "#EEEEEE"
 SERIES_COLOURS = BLUE, ORANGE, GREEN, VERMILION, "#56B4E9", PURPLE, "#F0E442", "#999999"
+
+MOST_WHOLE_DIGITS = 9  # A longer number is easier to read with an exponent.
 
 
 def printable(name: object, most: int | None = None) -> str:
@@ -41,6 +44,14 @@ def exponential(logarithm: float, digits: int = 4) -> str:
     power, fraction = divmod(logarithm / math.log(10), 1)
     mantissa, carry = f"{10**fraction:.{digits - 1}e}".split("e")
     return f"{float(mantissa):.{digits}g}e{power + int(carry):+.0f}"
+
+
+def digits_apart(values: Iterable[float], least: int) -> int:
+    """The significant digits, from `least` up, that tell these numbers apart and show their whole parts in full."""
+    finite = set(filter(math.isfinite, values))
+    digits = next(n for n in range(least, 18) if len({f"{value:.{n}g}" for value in finite}) == len(finite))
+    whole = len(f"{max(map(abs, finite), default=0):.0f}")
+    return max(digits, whole) if whole <= MOST_WHOLE_DIGITS else digits
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,8 +9,10 @@ import numpy as np
 
 from ddcompile.errors import Error, listing
 from ddcompile.model.findings import is_test_finding
+from ddcompile.render.style import digits_apart
 
 SLIGHT = 1e-5  # the probability in a tail that a histogram leaves out
+MOST_DIGITS = 10  # of a mean or an interval's end, which a node has room for
 
 
 class Estimated(Protocol):
@@ -31,6 +33,19 @@ class Summary(NamedTuple):
     mean: float
     std: float | None = None
     interval: tuple[float, float] | None = None
+
+    def _digits(self, least: int) -> int:
+        return min(digits_apart(self.interval or [self.mean], least), MOST_DIGITS)
+
+    def mean_text(self) -> str:
+        return f"{self.mean:.{self._digits(4)}g}"
+
+    def interval_text(self, least_digits: int) -> str:
+        """As in "95%: 0.12 to 0.34", or nothing for a point estimate."""
+        if self.interval is None:
+            return ""
+        low, high = (f"{end:.{self._digits(least_digits)}g}" for end in self.interval)
+        return f"95%: {low} to {high}"
 
 
 def summarise(estimate: Estimated) -> Summary:
@@ -74,14 +89,19 @@ def numeric_states(distribution: DiscreteBelief) -> np.ndarray | None:
     return np.array(states, float) if plain else None
 
 
+def likeliest_positions(probabilities: np.ndarray, count: int) -> np.ndarray:
+    """Those of the `count` likeliest states, in ascending order. Of equals, the first are taken."""
+    return np.sort(np.argsort(-probabilities, kind="stable")[:count])
+
+
 def likeliest(distribution: DiscreteBelief, most: int | None) -> list[tuple[str, float]]:
     """Each state's name and probability, in order. Past `most` lines, the least likely states share the last."""
     states, probabilities = distribution.states, distribution.probabilities
     if most is None or len(states) <= most:
         return list(zip(map(state_name, states), probabilities.tolist(), strict=True))
-    order = np.argsort(-probabilities, kind="stable")
-    lines = [(state_name(states[place]), probabilities.item(place)) for place in np.sort(order[: most - 1])]
-    return [*lines, (f"({len(states) - most + 1:,} others)", float(probabilities[order[most - 1 :]].sum()))]
+    shown = likeliest_positions(probabilities, most - 1)
+    lines = [(state_name(states[place]), probabilities.item(place)) for place in shown]
+    return [*lines, (f"({len(states) - most + 1:,} others)", float(np.delete(probabilities, shown).sum()))]
 
 
 def binned(values: np.ndarray, probabilities: np.ndarray, most: int) -> list[tuple[float, float, float]]:

@@ -29,12 +29,12 @@ class _Drawing:
         self.plan = plan = solver.plan
         self.excerpt = excerpt
         self.evidence = evidence
-        self.numbers = {tensor: number for number, tensor in enumerate(plan.steps.tolist(), 1)}
+        self.numbers = plan.step_numbers
         self.nodes: dict[str, Node] = {}
         self.edges: list[tuple[str, str]] = []
         step = excerpt.step
         kept = plan.variables(step, KEPT)
-        eliminated = plan.variables(step)[len(kept) :]
+        eliminated = plan.eliminated(step)
         # The states that all the entries share are given once, in the caption.
         self.shared = {
             variable: excerpt.entries[0].states[variable]

@@ -11,7 +11,7 @@ from ddcompile.errors import listing
 from ddcompile.model.network import Network
 from ddcompile.render.sheets import BAR_WIDTH, Cell, Section, ShareBar, Sheet, Span
 from ddcompile.render.statements import Wording, domain
-from ddcompile.render.style import counted, exponential, printable, probability
+from ddcompile.render.style import counted, digits_apart, exponential, printable, probability
 from ddcompile.render.summaries import (
     Belief,
     DiscreteBelief,
@@ -94,9 +94,7 @@ def _state_lines(marginal: DiscreteBelief, most: int | None) -> list[tuple[str, 
     if most is None or len(marginal.probabilities) <= most or (values := numeric_states(marginal)) is None:
         return likeliest(marginal, most)
     runs = histogram(marginal, values, most)
-    ends = {end for run in runs for end in run[:2]}
-    digits = next(n for n in range(3, 18) if len({f"{end:.{n}g}" for end in ends}) == len(ends))
-    digits = max(digits, len(str(int(max(map(abs, ends))))))
+    digits = digits_apart((end for run in runs for end in run[:2]), 3)
     return [
         (f"{low:.{digits}g}" if low == high else f"{low:.{digits}g} to {high:.{digits}g}", share)
         for low, high, share in runs

@@ -9,6 +9,7 @@ from ddcompile.errors import EvidenceError
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.loop import Series
 from ddcompile.model.network import Network
+from ddcompile.model.requirements import input_message
 from ddcompile.model.unrolling import flattened
 
 _STEP = re.compile(r"(?<=[\[,])\s*(-?\d{1,18})\s*(?=[\],])")
@@ -74,6 +75,4 @@ class LoopColumns:
     def check_input(self, place: Place, finding: Evidence) -> None:
         """Refuse a lone finding that gives an input a likelihood."""
         if place.column in self.inputs and (finding.likelihoods or finding.log_scale):
-            raise EvidenceError(
-                f"{self.name(*place)} is an input, so it has no distribution: give it one value"
-            )
+            raise EvidenceError(input_message(self.name(*place)))

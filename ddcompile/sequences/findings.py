@@ -12,6 +12,7 @@ from ddcompile.errors import EvidenceError
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.loop import HIDDEN_PARENT, OUTSIDE
 from ddcompile.model.network import reachable
+from ddcompile.model.requirements import input_message
 from ddcompile.sequences.columns import LoopColumns
 from ddcompile.sequences.template import Template
 
@@ -136,7 +137,7 @@ class StepReader:
         if column in findings.states:
             return None
         if column in columns.inputs:
-            return f"{column} is an input, so it has no distribution: give it one value in an update"
+            return input_message(column, "an update")
         cause = findings.wanting.get(column)
         if cause and columns.place(cause) != (column, position if looped else None):
             return f"{column} depends on {cause}, which was not given; step ahead with update({{...}}) to give it"

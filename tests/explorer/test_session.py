@@ -46,7 +46,8 @@ class Client:
         return self.beliefs["cards"][place] or self.ask("parameters")["cards"][place]
 
     def numbers(self, name, key="text"):
-        return [float(row[key].lstrip(">")) for row in self.card(name)["rows"]]
+        """A probability that would round to one is shown as ">0.999"."""
+        return [1.0 if row[key].startswith(">") else float(row[key]) for row in self.card(name)["rows"]]
 
     def details(self, name):
         replies = [self.ask("details", name=name, group=group) for group in GROUPS]

@@ -117,6 +117,12 @@ def test_a_posterior_opens_into_the_chain_under_the_evidence():
     assert "orange frame" in picture.source and "orange frame" not in model.render().source
 
 
+def test_an_interval_far_from_zero_keeps_its_ends_apart():
+    model = ddc.parse("variable Year in real\nYear ~ normal(120450, 2)")
+    (node,) = groups(model.compile().given().render())
+    assert lines(node) == ["Year", "mean 120450", "95%: 120446 to 120454"]
+
+
 def test_a_circuit_shows_values_derivatives_and_the_best_explanation():
     model = ddc.parse(
         "variable A, B in {n, y}\nA ~ [0.6, 0.4]\nB | A ~ { n: [0.9, 0.1]; y: [0.3, 0.7] }"
