@@ -17,10 +17,7 @@ from ddcompile.learning.target import BLOCK, Target
 from ddcompile.progress import progress
 
 MOST_ROUNDS = 8  # of climbing, each with new scales and the best states of the discrete parameters
-MOST_TRIALS = (
-    128  # further climbs from other states of discrete parameters: eight times those from the starts
-)
-BETTER = 1e-4  # nats by which such a climb must win, which is more than two climbs to one maximum differ by
+BETTER = 1e-4  # nats by which another state must win, which is more than two climbs to one maximum differ by
 GAIN = 1e-7  # nats that a Newton step along any one coordinate may still promise
 NUDGE = 1e-5  # of a coordinate, relative to its scale, at which its curvature is measured
 
@@ -77,7 +74,9 @@ def _means(estep: EStep, values: np.ndarray) -> np.ndarray:
     return np.where(conjugate_components(estep), np.exp(space.log_means(counts)), values)[0]
 
 
-def _climb(target: Target, jumping: ModeJumping, point: np.ndarray, limit: int) -> _Climb:
+def _climb(
+    target: Target, jumping: ModeJumping, point: np.ndarray, limit: int, held: int | None = None
+) -> _Climb:
     from scipy.optimize import minimize
 
     real = target.coordinates.continuous
@@ -105,7 +104,7 @@ def _climb(target: Target, jumping: ModeJumping, point: np.ndarray, limit: int) 
                 options={"maxiter": limit + 1 - len(objectives), "ftol": 1e-15, "gtol": 1e-9},
             )
             point = placed(found.x)
-        moved = _best_states(target, jumping.favoured(point[None])[0])
+        moved = _best_states(target, jumping.favoured(point[None])[0], held)
         settled = np.array_equal(moved, point)
         if not settled:
             objectives.append(float(target.log_density(moved[None])[0]))
@@ -120,27 +119,31 @@ def _climb(target: Target, jumping: ModeJumping, point: np.ndarray, limit: int) 
 
 
 def _profiled(target: Target, jumping: ModeJumping, best: _Climb, limit: int) -> _Climb:
-    """Pattern search on the profile density of each discrete parameter, with the other parameters climbing anew.
+    """Pattern search on the profile density of each discrete parameter: it is held, and the others climb anew.
 
     Along a ridge, such as that of a binomial's n and p, no parameter can move alone.
     """
     coordinates = target.coordinates
-    trials = 0
     improved = best.converged
     while improved:
         improved = False
         for at, parameter in enumerate(coordinates.discrete, coordinates.continuous):
             strides = [-1, 1]
-            while strides and trials < MOST_TRIALS and len(best.objectives) <= limit:
+            while strides:
                 point = best.point.copy()
                 point[at] += (stride := strides.pop())
-                if 0 <= point[at] < len(parameter.values) and target.log_density(point[None])[0] > -np.inf:
-                    trials += 1
-                    trial = _climb(target, jumping, point, limit)
-                    if trial.converged and trial.objectives[-1] > best.objectives[-1] + BETTER:
-                        best = trial._replace(objectives=[*best.objectives, trial.objectives[-1]])
-                        strides = [2 * stride]
-                        improved = True
+                if (
+                    not 0 <= point[at] < len(parameter.values)
+                    or target.log_density(point[None])[0] == -np.inf
+                ):
+                    continue
+                trial = _climb(target, jumping, point, limit, held=at)
+                if trial.converged and trial.objectives[-1] > best.objectives[-1] + BETTER:
+                    if len(best.objectives) > limit:
+                        return best._replace(gains=1.0 * (np.arange(target.dimension) == at))
+                    best = trial._replace(objectives=[*best.objectives, trial.objectives[-1]])
+                    strides = [2 * stride]
+                    improved = True
     return best
 
 
@@ -154,9 +157,10 @@ def _curvatures(target: Target, point: np.ndarray, gradient: np.ndarray, scales:
     return curvatures
 
 
-def _best_states(target: Target, point: np.ndarray) -> np.ndarray:
-    """Put each discrete parameter in turn in its best state, given all else: iterated conditional modes."""
+def _best_states(target: Target, point: np.ndarray, held: int | None) -> np.ndarray:
+    """Put each discrete coordinate but the `held` one in its best state, given all else: iterated conditional modes."""
     point = point.copy()
     for at in range(target.coordinates.continuous, target.dimension):
-        point[at] = target.by_state(point, at).argmax()
+        if at != held:
+            point[at] = target.by_state(point, at).argmax()
     return point
