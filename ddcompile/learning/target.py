@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from ddcompile.gradients.components import Components
 from ddcompile.gradients.graph import Graph
 from ddcompile.gradients.likelihood import add_likelihood
 from ddcompile.learning.coordinates import Coordinates
-from ddcompile.model.densities import log_of, within_support
+from ddcompile.model.densities import log_conjugate_integral, log_of, within_support
 from ddcompile.model.expressions import (
     Component,
     Expression,
@@ -27,7 +26,6 @@ from ddcompile.model.expressions import (
     Value,
     components_of,
     evaluate,
-    minus,
     operation,
     plus,
 )
@@ -107,25 +105,27 @@ class Target:
             self._add_prior(group)
 
     def _add_prior(self, group: TemplateGroup[int]) -> None:
-        """A collapsed parameter is at one, where likelihood times prior over posterior is their integral."""
+        """A collapsed parameter is held at one. Its term turns the likelihood there into the integral."""
         (distribution, named, collapsed), templates, starts, instances = group
         names = tuple(str(place) if has_name else None for place, has_name in enumerate(named))
         prior = Named(distribution, templates[sum(named) :])
         template = Parameter("0", (), names, prior=prior)
-        density = log_prior(template)
         if collapsed:
             conjugate = conjugate_prior(template)
             assert conjugate is not None
             powers, slopes = self._statistics
             gains = [powers[np.add(starts, place)] for place in range(len(named))]
             gains += [] if template.simplex else [-slopes[starts]]
-            instances = instances.having({f"#gain{place}": gain for place, gain in enumerate(gains)})
-            updated = tuple(
-                plus(each, Value(f"#gain{place}")) for place, each in enumerate(conjugate.arguments)
-            )
-            posterior = Named(conjugate.distribution, updated)
-            density = plus(density, minus(log_prior(replace(template, prior=posterior))))
+            columns = {f"#gain{place}": gain for place, gain in enumerate(gains)}
+            instances = instances.having(columns)
+            added = tuple(map(Value, columns))
+            density = log_conjugate_integral(conjugate, added)
+            if not template.simplex:  # At one, the likelihood is exp(-time).
+                density = plus(density, added[-1])
+            updated = tuple(map(plus, conjugate.arguments, added))
             self._posteriors.append((group._replace(instances=instances), updated))
+        else:
+            density = log_prior(template)
         (form,) = self.coordinates.components.forms([density], instances)
         self.coordinates.graph.add(form, np.ones(len(starts)))
 

@@ -410,19 +410,21 @@ def test_the_mode_lies_along_a_ridge_of_a_discrete_parameter(seed):
     assert fit.parameters()["p"].mean == pytest.approx(counts.mean() / best, abs=1e-6)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_mode_lies_along_a_ridge_of_two_discrete_parameters(seed):
-    model = ddc.parse("""
-        parameter a in 1..300 ~ uniform; parameter b in 1..30 ~ uniform
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_the_mode_lies_along_a_ridge_of_two_discrete_parameters(seed, order):
+    model = ddc.parse(f"""
+        parameter {order[0]} in 1..300 ~ uniform; parameter {order[1]} in 1..300 ~ uniform
         input X in real; variable Y in real; Y | X ~ normal(a + b * X, 1)
     """)
     random = np.random.default_rng(0)
     x = random.uniform(9, 11, 200)
     y = random.normal(150 + 12 * x)
-    a, b = np.mgrid[1:301, 1:31].reshape(2, -1)
+    a, b = np.mgrid[1:301, 1:301].reshape(2, -1)
     best = np.square(y - a[:, None] - b[:, None] * x).sum(axis=1).argmin()
     fit = ddc.learn(model, {"X": x, "Y": y}, method="em", seed=seed)
-    assert [estimate.mean for estimate in fit.parameters().values()] == [a[best], b[best]]
+    assert [fit.parameters()[name].mean for name in "ab"] == [a[best], b[best]]
+    assert fit.converged
 
 
 @pytest.mark.parametrize("excess", ["max(X - a, 0)", "(X - a if X > a else 0)", "(X - min(X, a))"])
@@ -440,3 +442,18 @@ def test_a_root_above_a_threshold(excess):
         fit = ddc.learn(model, {"X": x, "Y": y}, method=method, seed=0)
         assert fit.converged
         assert fit.parameters()["a"].mean == pytest.approx(expected, abs=slack)
+
+
+@pytest.mark.parametrize(
+    ("prior", "row", "pooled"),
+    [
+        ("beta(mu * exp(l), (1 - mu) * exp(l))", "binomial(40, rate[J])", stats.beta(61, 181)),
+        ("gamma(exp(l), exp(l) / (40 * mu))", "poisson(rate[J])", stats.gamma(61, scale=1 / 240)),
+    ],
+)
+def test_a_huge_concentration_pools_the_groups_completely(prior, row, pooled):
+    text = f"""parameter l ~ normal(45, 5); parameter mu ~ beta(1, 1)
+        for j in 1..6 {{ parameter rate[j] ~ {prior} }}
+        input J in 1..6; variable K in 0..100; K | J ~ {row}"""
+    fit = sampled(text, {"J": range(1, 7), "K": [9, 11, 10, 12, 8, 10]})
+    assert_right(fit, {"l": (45, 5), "mu": (pooled.mean(), pooled.std())})
