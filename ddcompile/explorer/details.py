@@ -18,10 +18,10 @@ from ddcompile.model.dependences import parameters_used
 from ddcompile.model.findings import split_tests
 from ddcompile.model.network import Network
 from ddcompile.render.outline import utility_nodes
-from ddcompile.render.sheets import Section, Sheet
+from ddcompile.render.sheets import Sheet, Tabular, sections_of
 from ddcompile.render.statements import Wording
 from ddcompile.render.style import counted, printable
-from ddcompile.render.summaries import finding_name, has_states, state_name
+from ddcompile.render.summaries import finding_name, has_states, state_name, summarise
 
 if TYPE_CHECKING:
     from ddcompile.api.circuit import Circuit
@@ -90,7 +90,7 @@ class Details:
         yield _line(Wording(self.network).utility(utility_nodes(self.network)[name]))
 
     def _policies(self, name: str) -> Iterator[Item]:
-        return _items(self.subject.solve(self.posterior.evidence)._sections())
+        return _items(self.subject.solve(self.posterior.evidence))
 
     def _input(self, name: str) -> Iterator[Item]:
         if name in self.network.decisions:
@@ -100,7 +100,7 @@ class Details:
         if (variable := self.network.variables[name]).states:
             yield {"rows": rows.state_rows(variable, None, None, MOST_STATES)}
 
-    def _before(self, name: str) -> Any:
+    def _prior_marginal(self, name: str) -> Any:
         with contextlib.suppress(Error):
             return self.prior and self.prior.marginal(name)
         return None
@@ -111,13 +111,13 @@ class Details:
             yield _line(f"Observed: {state_name(self.posterior.evidence[name])}")
             return
         belief = self.posterior.marginal(name)
-        prior = self._before(name)
+        prior = self._prior_marginal(name)
         if variable.measured or (rows.is_typed(variable) and variable.numbers is not None):
             yield {"rows": [rows.number_row("mean", belief, prior)]}
         if not variable.measured:
             yield {"rows": rows.state_rows(variable, belief, prior, MOST_STATES)}
 
-    def _open(self, name: str) -> bool:
+    def _can_move(self, name: str) -> bool:
         """Whether it has a belief that further findings could move."""
         evidence = self.posterior.evidence
         return name in self.posterior.answers.network.variables and (
@@ -125,7 +125,7 @@ class Details:
         )
 
     def _reasons(self, name: str) -> Iterator[Item]:
-        if not self._open(name):
+        if not self._can_move(name):
             return
         evidence = self.posterior.evidence
         if evidence.keys() <= set(self.network.inputs):
@@ -144,9 +144,9 @@ class Details:
         """The state that gained most, or for a number that it lies above its prior mean."""
         variable = self.network.variables[name]
         belief = self.posterior.marginal(name)
-        prior = self._before(name)
+        prior = self._prior_marginal(name)
         if variable.measured:
-            bound = f"> {(belief if prior is None else prior).mean:.4g}"
+            bound = f"> {summarise(belief if prior is None else prior).mean_text()}"
             (test,) = split_tests(self.network, {name: bound})[1]
             return test, f"{name} {bound}"
         gains = belief.probabilities - (0 if prior is None else prior.probabilities)
@@ -156,7 +156,7 @@ class Details:
     def _informative(self, name: str) -> Iterator[Item]:
         variables = self.network.variables
         hybrid = not self.network.gaussian and any(each.measured for each in variables.values())
-        if not self._open(name) or (hybrid and variables[name].measured):
+        if not self._can_move(name) or (hybrid and variables[name].measured):
             return
         kind = "discrete variable" if hybrid else "variable"
         scores = self.posterior.most_informative(name)
@@ -168,7 +168,7 @@ class Details:
         yield from _ranking(telling, str, ".3g")
 
     def _table(self, name: str) -> Iterator[Item]:
-        yield from _items(self.subject.model().cpt(name)._sections())
+        yield from _items(self.subject.model().cpt(name), f"{name}=")
         if parameters_used(self.network, self.network.conditionals[name]):
             yield _line(f"Any numbers are at the parameters' {self.subject.means} means.")
 
@@ -232,11 +232,14 @@ def moved_most(
     )
 
 
-def _items(sections: Iterable[Section]) -> Iterator[Item]:
-    """What a result would print."""
-    for section in sections:
+def _items(result: Tabular, prefix: str = "") -> Iterator[Item]:
+    """What a result would print. The panel is narrow, so the headings of numbers lose their common `prefix`."""
+    for section in sections_of(result):
         if isinstance(section, Sheet):
-            cells = [[printable(str(cell)) for cell in row] for row in (section.header, *section.rows)]
+            header = list(section.header)
+            for column in section.numeric:
+                header[column] = header[column].removeprefix(prefix)
+            cells = [[printable(str(cell)) for cell in row] for row in (header, *section.rows)]
             yield {"table": cells, "numeric": section.numeric}
         else:
             yield _line(section)

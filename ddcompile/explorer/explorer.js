@@ -99,6 +99,20 @@ class Viewport {
     this.fitted = true;
   }
 
+  /** Fit the drawing, or if that is too small to read, go to the box that `landmark` gives. */
+  start(landmark) {
+    this.fit();
+    if (this.scale < ZOOM.remote) this.centre(landmark(), ZOOM.legible);
+  }
+
+  /** Where an element lies in the drawing. */
+  boxOf(target) {
+    const origin = this.content.getBoundingClientRect();
+    const { left, top, width, height } = target.getBoundingClientRect();
+    const { scale } = this;
+    return { x: (left - origin.left) / scale, y: (top - origin.top) / scale, width: width / scale, height: height / scale };
+  }
+
   /** Zoom about a point of the window, by default its middle. */
   zoom(factor, event) {
     const box = this.frame.getBoundingClientRect();
@@ -378,6 +392,7 @@ class Explorer {
   moved = []; // the items that rank the beliefs by how far they have moved
   selected = null;
   trail = []; // the pictures that were opened one from another; with none, the network is on show
+  positions = new WeakMap(); // where the user left each picture of the trail, to come back to
   changes = Promise.resolve();
   pending = 0;
 
@@ -400,7 +415,7 @@ class Explorer {
       button("Circuit", () => this.open([{ title: "Circuit", ask: "circuit" }])),
     ];
     this.name = span("ddc-model");
-    this.trust = span("ddc-trust");
+    this.badge = span("ddc-badge");
     this.chips = div("ddc-chips");
     this.crumbs = div("ddc-crumbs");
     this.stepHint = span("ddc-hint", "or click a box to open its step");
@@ -412,7 +427,7 @@ class Explorer {
     this.root = element(
       "div",
       { class: "ddc-explorer", onkeydown: (event) => this.key(event), "data-lm-suppress-shortcuts": true },
-      div("ddc-toolbar", this.name, div("ddc-tabs", ...this.tabs), this.trust, this.search.root),
+      div("ddc-toolbar", this.name, div("ddc-tabs", ...this.tabs), this.badge, this.search.root),
       this.chips,
       div(
         "ddc-main",
@@ -428,7 +443,7 @@ class Explorer {
 
   async start() {
     const { layout, beliefs, error } = await this.ask({ ask: "open" });
-    if (error) return this.complain({ error });
+    if (error) return this.showError({ error });
     this.remark = layout.remark;
     this.name.textContent = layout.name;
     this.cards.push(...layout.nodes.map((node) => new Card(node, this)));
@@ -443,8 +458,7 @@ class Explorer {
     this.showBeliefs(beliefs);
     this.network.content.append(lines, ...this.cards.map((card) => card.root));
     this.network.size = { width, height };
-    this.network.fit();
-    if (this.network.scale < ZOOM.remote) this.network.centre(this.hub().node, ZOOM.legible);
+    this.network.start(() => this.hub().node);
   }
 
   /** Where a network opens that is too large to show whole: at a finding, or else where most edges meet. */
@@ -467,12 +481,12 @@ class Explorer {
       const findings = new Map(this.pairs());
       edit(findings);
       const reply = await this.ask({ ask: "beliefs", findings: [...findings] });
-      if (reply.error) this.complain(reply);
+      if (reply.error) this.showError(reply);
       else this.showBeliefs(reply);
     };
     this.changes = this.changes
       .then(apply)
-      .catch((error) => this.complain({ error: error.message }))
+      .catch((error) => this.showError({ error: error.message }))
       .finally(() => this.root.setAttribute("aria-busy", --this.pending > 0));
     return this.changes;
   }
@@ -499,7 +513,7 @@ class Explorer {
     this.moved = moved;
     this.dismiss();
     this.root.classList.toggle("ddc-approximate", !exact);
-    this.trust.textContent = exact ? "Exact" : converged ? "Approximate" : "Approximate, not converged";
+    this.badge.textContent = exact ? "Exact" : converged ? "Approximate" : "Approximate, not converged";
     this.status.title = this.status.textContent = [...lines, this.remark].filter(Boolean).join("  ·  ");
     this.drawChips(findings);
     if (cards.includes(null)) this.estimates.want({ ask: "parameters", findings: this.pairs() });
@@ -527,19 +541,19 @@ class Explorer {
   }
 
   /** The beliefs stay as they were. */
-  complain({ error, conflict }) {
+  showError({ error, conflict }) {
     const title = conflict ? "That evidence is impossible, so it was not set." : "Nothing was changed.";
     const close = button("×", () => this.dismiss(), { class: "ddc-close", "aria-label": "Dismiss" });
     this.message.replaceChildren(close, element("strong", {}, title), div("ddc-cause", error));
-    this.blame(conflict ?? []);
+    this.markConflict(conflict ?? []);
   }
 
   dismiss() {
     this.message.replaceChildren();
-    this.blame([]);
+    this.markConflict([]);
   }
 
-  blame(names) {
+  markConflict(names) {
     for (const card of this.cards) card.root.classList.toggle("ddc-conflict", names.includes(card.node.name));
   }
 
@@ -647,6 +661,8 @@ class Explorer {
 
   open(trail) {
     const focused = this.root.querySelector(".ddc-stage").contains(document.activeElement);
+    const { x, y, scale, fitted } = this.picture;
+    if (this.trail.length && !fitted) this.positions.set(this.trail.at(-1), [x, y, scale]);
     this.trail = trail;
     const inCircuit = trail[0]?.ask === "circuit";
     this.tabs[0].setAttribute("aria-pressed", !inCircuit);
@@ -655,6 +671,7 @@ class Explorer {
     this.picture.frame.classList.toggle("ddc-away", trail.length === 0);
     this.picture.content.replaceChildren();
     this.picture.fitted = true;
+    if (this.positions.has(trail.at(-1))) this.picture.place(...this.positions.get(trail.at(-1)));
     const crumbs = [{ title: "Network" }, ...trail].map(({ title }, depth) =>
       button(title, () => this.open(trail.slice(0, depth)), { class: "ddc-link" }),
     );
@@ -670,8 +687,8 @@ class Explorer {
 
   openStep(step) {
     const earlier = this.trail.findIndex((shown) => shown.step === step);
-    const before = earlier < 0 ? this.trail : this.trail.slice(0, earlier);
-    this.open([...before, { title: `Step ${step}`, ask: "circuit", step }]);
+    const opened = { title: `Step ${step}`, ask: "circuit", step };
+    this.open(earlier < 0 ? [...this.trail, opened] : this.trail.slice(0, earlier + 1));
   }
 
   askPicture() {
@@ -695,10 +712,14 @@ class Explorer {
       const step = Number(/^step(\d+)/.exec(node.id)?.[1]);
       if (step && step !== this.trail.at(-1).step) this.linkToStep(node, step);
     }
+    const first = !picture.content.querySelector("svg");
     picture.content.replaceChildren(drawing);
     this.stepHint.hidden = !drawing.querySelector('[role="button"]');
     picture.size = { width, height };
-    if (picture.fitted) picture.fit();
+    // A thick outline marks the most expensive step, or the MAP sub-circuit.
+    const landmark = () => picture.boxOf(drawing.querySelector("g.node:has([stroke-width])") ?? drawing);
+    if (picture.fitted && first) picture.start(landmark);
+    else if (picture.fitted) picture.fit();
   }
 
   linkToStep(node, step) {

@@ -172,7 +172,7 @@ def _placed(
         spline = [point(word) for word in words if not word.startswith("e")]
         if not spline:
             continue
-        line = f"M{_spelt(spline[:1])}C{_spelt(spline[1:])}"
+        line = f"M{_coordinates(spline[:1])}C{_coordinates(spline[1:])}"
         arrow = _arrowhead(spline[-1], point(words[0])) if words[0].startswith("e") else ""
         edges.append({"tail": edge["tail"], "head": edge["head"], "line": line, "arrow": arrow})
     return {"width": right - left, "height": top - bottom, "nodes": placed, "edges": edges}
@@ -189,8 +189,8 @@ def _links(outline: Outline) -> Iterator[tuple[int, int, bool]]:
 
 def _arrowhead(base: complex, tip: complex) -> str:
     side = (tip - base) * 1j * ARROW_WIDTH
-    return f"M{_spelt([tip, base + side, base - side])}Z"
+    return f"M{_coordinates([tip, base + side, base - side])}Z"
 
 
-def _spelt(points: Sequence[complex]) -> str:
+def _coordinates(points: Sequence[complex]) -> str:
     return " ".join(f"{point.real:.1f},{point.imag:.1f}" for point in points)

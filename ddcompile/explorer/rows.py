@@ -101,7 +101,7 @@ def number_row(label: str, belief: Any, prior: Any) -> Row:
 
 def observed_row(value: float, prior: Any) -> Row:
     """A measurement, against what was expected of it."""
-    return _span_row("value", Summary(value), prior) | {"interval": "observed"}
+    return _span_row("value", Summary(value), prior) | {"text": state_name(value), "interval": "observed"}
 
 
 def _span_row(label: str, now: Summary, prior: Any) -> Row:

@@ -59,7 +59,7 @@ class Session:
         _marginals(network, self.posterior)
         self._circuit = circuit
         self._subject = subject._replace(model=functools.cache(subject.model))
-        self._seen: dict[str, Any] = {}
+        self._held: dict[str, Any] = {}  # the tests and likelihoods, which the front end only names
         focus = declared_focus(network, focus)
         whole = outline_of(network, focus.names, False)
         outline = whole.part(focus, [name for name in self.posterior.evidence if name in network.variables])
@@ -128,8 +128,8 @@ class Session:
                     evidence[name] = text
                 case [str(name), int(state)] if 0 <= state < len(self.network.variable(name).states):
                     evidence[name] = self.network.variable(name).states[state]
-                case [str(name), None] if name in self._seen:
-                    evidence[name] = self._seen[name]
+                case [str(name), None] if name in self._held:
+                    evidence[name] = self._held[name]
                 case _:
                     raise EvidenceError(f"the explorer does not know the finding {finding!r:.80}")
         return evidence
@@ -145,7 +145,7 @@ class Session:
         """A finding as the front end sends it back."""
         variable = self.network.variables.get(name)
         if variable is None or isinstance(finding, Mapping):
-            self._seen[name] = finding
+            self._held[name] = finding
             return None
         return str(finding) if variable.measured else variable.index(finding)
 
@@ -197,8 +197,12 @@ class Session:
             return {"rows": [rows.observed_row(findings[name], priors.get(name))]}
         if name in beliefs:
             return {"rows": rows.card_rows(variable, beliefs[name], priors.get(name))}
-        needed = unmet(self.network, name, findings)
-        return {"note": printable(f"needs {listing(needed, 3)}") if needed else "not in this circuit"}
+        if needed := unmet(self.network, name, findings):
+            return {"note": printable(f"needs {listing(needed, 3)}")}
+        if variable.measured:
+            return {"note": "no belief; its details say why"}
+        # A circuit for other targets gives it no belief, but takes evidence on it.
+        return {"rows": rows.card_rows(variable, None, None)}
 
     def _parameters(self, posterior: Posterior) -> Reply:
         """The cards that `_beliefs` leaves out. One that the circuit cannot fill shows its prior in words."""

@@ -57,6 +57,11 @@ class Tabular:
         return as_html(self._sections())
 
 
+def sections_of(result: Tabular) -> list[Section]:
+    """What it prints, for whoever lays that out another way. The method is kept out of a user's sight."""
+    return result._sections()
+
+
 def as_text(sections: Iterable[Section], bars: bool = True) -> str:
     """Text that standard output can encode, with a blank line around each table."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, TypeGuard
 
@@ -12,6 +13,9 @@ from ddcompile.model.findings import is_test_finding
 from ddcompile.render.style import digits_apart
 
 SLIGHT = 1e-5  # the probability in a tail that a histogram leaves out
+ROUNDING = (
+    1e-13  # as a share of an interval that holds zero; a smaller mean is what cancellation left of zero
+)
 MOST_DIGITS = 10  # of a mean or an interval's end, which a node has room for
 
 
@@ -34,25 +38,32 @@ class Summary(NamedTuple):
     std: float | None = None
     interval: tuple[float, float] | None = None
 
-    def _digits(self, least: int) -> int:
-        return min(digits_apart(self.interval or [self.mean], least), MOST_DIGITS)
+    def digits(self, least: int) -> int:
+        """The significant digits, from `least` up, that reach the first digit of the interval's width."""
+        low, high = self.interval or (self.mean, self.mean)
+        if 0 < high - low < math.inf:
+            size, width = (math.floor(math.log10(each)) for each in (max(-low, high), high - low))
+            least = max(least, min(size - width + 1, MOST_DIGITS))
+        return min(digits_apart((low, high), least), MOST_DIGITS)
 
     def mean_text(self) -> str:
-        return f"{self.mean:.{self._digits(4)}g}"
+        return f"{self.mean:.{self.digits(4)}g}"
 
     def interval_text(self, least_digits: int) -> str:
         """As in "95%: 0.12 to 0.34", or nothing for a point estimate."""
         if self.interval is None:
             return ""
-        low, high = (f"{end:.{self._digits(least_digits)}g}" for end in self.interval)
+        low, high = (f"{end:.{self.digits(least_digits)}g}" for end in self.interval)
         return f"95%: {low} to {high}"
 
 
 def summarise(estimate: Estimated) -> Summary:
     try:
-        return Summary(estimate.mean, estimate.std, estimate.interval())
+        std, (low, high) = estimate.std, estimate.interval()
     except Error:
         return Summary(estimate.mean)
+    cancelled = abs(estimate.mean) < ROUNDING * min(-low, high) < math.inf
+    return Summary(0.0 if cancelled else estimate.mean, std, (low, high))
 
 
 class DiscreteBelief(Protocol):

@@ -55,14 +55,16 @@ def _numeric_sections(estimates: Mapping[str, Estimated], heading: str) -> list[
     if all(within) or (2 * sum(within) >= len(within) and most - least > BAR_WIDTH):
         least, most = 0, 1
     rows: list[tuple[Cell, ...]] = []
-    for name, (mean, std, interval) in summaries.items():
+    for name, summary in summaries.items():
+        mean, std, interval = summary
         if interval is None:
             rows.append((name, f"{mean:#.4g}", "", "", "", ""))
         else:
             low, high = interval
             places = [(value - least) / (most - least or 1) for value in (low, mean, high)]
             span = Span(*places) if least <= low <= high <= most and all(map(math.isfinite, places)) else ""
-            rows.append((name, *(f"{value:#.4g}" for value in (mean, std, low, high)), span))
+            centre, *bounds = (f"{value:#.{summary.digits(4)}g}" for value in (mean, low, high))
+            rows.append((name, centre, f"{std:#.4g}", *bounds, span))
     return [Sheet((heading, "mean", "std", "2.5%", "97.5%", ""), rows, (1, 2, 3, 4))]
 
 

@@ -164,6 +164,29 @@ def test_any_step_of_a_circuit_opens_with_values_derivatives_and_the_map(browser
         assert view.card("Flu").is_visible()
 
 
+def test_a_large_circuit_opens_legibly_and_going_back_returns_to_the_same_place(browser, tmp_path):
+    path = tmp_path / "chain.ddm"
+    path.write_text(
+        "for t in 1..60 { variable X[t] in {a, b, c} }\nX[1] ~ uniform\n"
+        "for t in 2..60 { X[t] | X[t - 1] ~ { a: [0.7, 0.2, 0.1]; _: [0.1, 0.3, 0.6] } }"
+    )
+    with served(path) as address, visited(browser, address) as view:
+        view.click(view.button("Circuit"))
+        costliest = view.page.locator("g.node:has([stroke-width])")
+        frame = view.page.locator(".ddc-viewport:visible")
+        box, window, crumbs = (
+            each.bounding_box() for each in (costliest, frame, view.page.locator(".ddc-crumbs"))
+        )
+        assert box["height"] > 50 and window["y"] < box["y"] < window["y"] + window["height"]
+        assert crumbs["y"] + crumbs["height"] <= window["y"]
+        frame.focus()
+        view.press("ArrowLeft", "+")
+        box = costliest.bounding_box()
+        view.click(costliest)
+        view.press("Escape")
+        assert costliest.bounding_box() == pytest.approx(box, abs=1)
+
+
 def test_it_works_by_keyboard(view):
     def focused():
         return view.page.evaluate("document.activeElement.ariaLabel ?? document.activeElement.textContent")

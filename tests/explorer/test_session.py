@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 from enumeration import random_evidence, random_toy
-from explorers import MODELS, TOY, rounded
+from explorers import MODELS, TOY, enumerated, rounded
 from scipy import special, stats
 from typer.testing import CliRunner
 
@@ -136,6 +136,33 @@ def test_a_real_variable_takes_a_number_or_a_test():
         assert client.numbers("W") == rounded(weights / weights.sum())
 
 
+@pytest.mark.parametrize("centre", [2020.3, 1999.5, -123456.75])
+def test_numbers_far_from_zero_keep_the_digits_that_matter(centre):
+    model = ddc.parse(f"variable Y, Z in real\nY ~ normal({centre}, 0.01)\nZ | Y ~ normal(Y, 0.01)")
+    reading = f"{centre + 0.01:.2f}"
+    client = explored(model, {"Z": float(reading)})
+    belief = stats.norm(centre + 0.005, 0.01 / np.sqrt(2))
+    assert client.card("Z")["rows"][0]["text"] == reading
+    ends = client.card("Y")["rows"][0]["interval"].removeprefix("95%: ").split(" to ")
+    assert list(map(float, ends)) == pytest.approx(belief.interval(0.95), abs=0.005)
+    (weight,) = client.details("Y")["Why it moved"][1]["ranking"]
+    assert float(weight["text"]) == pytest.approx(belief.logsf(centre) - belief.logcdf(centre), abs=0.005)
+    printed = str(model.compile().given({"Z": float(reading)}))
+    assert all(end in printed for end in ends)
+
+
+def test_a_mean_of_zero_shows_no_rounding_error():
+    assert explored(ddc.load(MODELS / "dose_response.ddm")).card("a")["rows"][0]["text"] == "0"
+
+
+def test_a_circuit_for_some_targets_takes_evidence_on_the_other_variables(command, tmp_path):
+    ddc.parse(TOY.text()).compile(targets=["V0"]).save(tmp_path / "part.ddc")
+    client = command(tmp_path / "part.ddc")
+    assert client.card("V3")["rows"] == [{"label": "s0", "state": 0}, {"label": "s1", "state": 1}]
+    client.observe({"V3": 1})
+    assert client.numbers("V0") == rounded(enumerated({"V3": "s1"}, ["V0"]))
+
+
 def test_a_decision_shows_what_follows_from_an_option_and_the_best_policies():
     client = explored(ddc.load(MODELS / "oil_wildcatter.ddm"))
     assert {"line": "Expected utility = 22.5"} in client.details("Drill")["Best policies"]  # Raiffa's
@@ -152,7 +179,10 @@ def test_an_open_loop_shows_its_first_steps(command):
     normals, move = stats.norm([24, 17], [3, 2]), np.array([[0.8, 0.2], [0.4, 0.6]])
     weights = ([0.7, 0.3] * normals.pdf(21)) @ move * (move @ (normals.pdf(16) * move[:, 0]))
     assert client.numbers("Weather[2]") == rounded(weights / weights.sum())
-    assert client.details("Weather[4]")["Distribution"][1]["table"][1][:3] == ["dry", "0.8", "0.2"]
+    assert client.details("Weather[4]")["Distribution"][1]["table"][:2] == [
+        ["Weather[3]", "dry", "wet", ""],
+        ["dry", "0.8", "0.2", ""],
+    ]
     with pytest.raises(ddc.EvidenceError, match="3 steps"):
         command(MODELS / "weather.ddm", "Temperature=21,,16", "--steps", 2)
     with pytest.raises(ddc.EvidenceError, match="open loop"):
