@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ddcompile.api.names import parameters_named
-from ddcompile.backends.base import as_list
+from ddcompile.inference.arguments import as_list
 from ddcompile.inference.estimates import Estimate
 from ddcompile.learning.result import Learnt
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.base import Backend, as_list
+from ddcompile.backends.base import Backend
 from ddcompile.errors import DataError, EvidenceError, TooLargeError, listing
-from ddcompile.inference.arguments import available_memory
+from ddcompile.inference.arguments import as_list, available_memory
 from ddcompile.inference.rows import Rows, Scores, answer_count
 from ddcompile.model.cases import Cases, ColumnUsage
 from ddcompile.model.readonly import frozen

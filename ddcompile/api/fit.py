@@ -18,7 +18,7 @@ from ddcompile.api.predictions import Predictions
 from ddcompile.backends.fitted import FittedBackend
 from ddcompile.errors import DataError, Error, EvidenceError, TooLargeError
 from ddcompile.formats.files import FilePath, split_name
-from ddcompile.inference.arguments import Seed, generator
+from ddcompile.inference.arguments import Seed, generator, whole_count
 from ddcompile.inference.estimates import Estimate
 from ddcompile.learning.em import PointEstimate
 from ddcompile.learning.plug_in import network_at
@@ -110,9 +110,8 @@ class Fit(Predictions, Assessment, Tabular):
         and warns if it has to repeat them.
         """
         space = self._result.space
-        if not (isinstance(n, int | np.integer) and n >= 0):
-            raise EvidenceError(f"the number of draws is a whole number from 0 up, not {n!r}")
-        if (needed := BYTES_PER_DRAWN * int(n) * space.size) > space.memory:
+        n = whole_count(n, "draws")
+        if (needed := BYTES_PER_DRAWN * n * space.size) > space.memory:
             raise TooLargeError(
                 f"{n:,} draws are too many", needed, space.memory, advice="Draw them in parts."
             )

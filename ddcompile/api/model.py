@@ -402,7 +402,7 @@ class RelaxedModel(Model):
 
 
 def _listed(names: Names | None) -> list[str] | None:
-    from ddcompile.backends.base import as_list
+    from ddcompile.inference.arguments import as_list
 
     return None if names is None else as_list(names)
 

@@ -22,7 +22,7 @@ def variables_named(network: Network, name: str, wanted: str = "variable") -> li
 
 def parameters_named(network: Network, name: str) -> list[str]:
     """The one parameter or component, or the parameters of a CPT, which is named as Wet or as P(Wet | Rain)."""
-    if str(name) in network.parameters or (network.matcher.find(name) is None and network.component(name)):
+    if network.names_parameter(name):
         return [name]
     children = variables_named(network, _child_of_heading(network, name) or name, "parameter or variable")
     conditionals = (network.conditionals[child] for child in children if child in network.conditionals)

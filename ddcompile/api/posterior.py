@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.base import Answers, Backend, Event, Names, as_list
+from ddcompile.backends.base import Answers, Backend, Event, Names
 from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, TooLargeError
 from ddcompile.formats.files import FilePath
+from ddcompile.inference.arguments import as_list
 from ddcompile.render.parts import DEPTH, MOST_DRAWN_UNASKED, focus_on
 from ddcompile.render.sheets import Section, Tabular, as_html
 

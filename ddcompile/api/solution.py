@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.base import Findings, Names, as_list
+from ddcompile.backends.base import Findings, Names
 from ddcompile.backends.deciding import Decider
 from ddcompile.compiler.factors import aligned
 from ddcompile.compiler.planner import ADVICE
 from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, TooLargeError
-from ddcompile.inference.arguments import positive_count
+from ddcompile.inference.arguments import as_list, positive_count
 from ddcompile.inference.conflicts import blame
 from ddcompile.inference.induction import TIE, ActionValues
 from ddcompile.inference.results import UnknownKeyError

@@ -11,7 +11,7 @@ import numpy as np
 from ddcompile.errors import EvidenceError
 from ddcompile.formats.files import FilePath
 from ddcompile.formats.saved import SavedCircuit
-from ddcompile.inference.arguments import Seed, budget
+from ddcompile.inference.arguments import Seed, as_list, budget
 from ddcompile.model.network import Network
 from ddcompile.render.sheets import Section
 
@@ -35,11 +35,6 @@ APPROXIMATE = (
     "is approximate, and so would be any KL or projection taken from it; use an exact fit or the whole model"
 )
 NO_LOOP = "needs a model with an open loop, such as 'for t in 1.. { }'"
-
-
-def as_list(names: Any) -> list[Any]:
-    """The names that a user listed, or the one that they gave."""
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
 class Limited:

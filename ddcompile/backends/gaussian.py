@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.base import Answers, Backend, Event, Findings, Names, as_list
+from ddcompile.backends.base import Answers, Backend, Event, Findings, Names
 from ddcompile.compiler.cache import Cache
 from ddcompile.errors import DataError, EvidenceError, byte_size, listing
 from ddcompile.families import Gaussian, MultivariateGaussian, Point
@@ -17,7 +17,7 @@ from ddcompile.gaussian import expectation, information
 from ddcompile.gaussian.conditioning import Conditioning
 from ddcompile.gaussian.expectation import Form
 from ddcompile.gaussian.system import System
-from ddcompile.inference.arguments import Seed, generator
+from ddcompile.inference.arguments import Seed, as_list, generator, whole_count
 from ddcompile.inference.results import Explanation
 from ddcompile.inference.rows import Rows, Scores
 from ddcompile.language import parse_expression
@@ -198,9 +198,8 @@ class GaussianAnswers(Answers):
 
     def sample(self, count: int, seed: Seed) -> dict[str, np.ndarray]:
         """Exact and independent draws of every variable."""
-        if not isinstance(count, int | np.integer) or count < 0:
-            raise EvidenceError(f"the size of a sample is a whole number, not {count!r}")
-        return dict(zip(self.system.names, self.system.sample(int(count), generator(seed)), strict=True))
+        count = whole_count(count, "samples")
+        return dict(zip(self.system.names, self.system.sample(count, generator(seed)), strict=True))
 
     def entropy(self, names: Names | None) -> float:
         """The joint differential entropy in nats of the named variables, or of all."""

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.base import Answers, Event, Findings, Names, as_list
+from ddcompile.backends.base import Answers, Event, Findings, Names
 from ddcompile.backends.discrete import DiscreteAnswers, DiscreteBackend
 from ddcompile.backends.wrapper import Make, Wrapper
 from ddcompile.compiler.cache import Cache
 from ddcompile.errors import EvidenceError, ImpossibleEvidenceError, TooLargeError, listing
 from ddcompile.formats.saved import SavedCircuit
 from ddcompile.inference import batch, expectation, normals
-from ddcompile.inference.arguments import Seed
+from ddcompile.inference.arguments import Seed, as_list
 from ddcompile.inference.measured import conditional_mean, predictive, sample_forward
 from ddcompile.inference.results import Explanation
 from ddcompile.inference.rows import Rows, Scores, answer_count
@@ -36,7 +36,14 @@ from ddcompile.model.binding import (
 from ddcompile.model.cuts import discretised, only_compared
 from ddcompile.model.edits import pruned
 from ddcompile.model.evidence import Evidence
-from ddcompile.model.expressions import Expression, Number, Value, parts, substituted, variables_of
+from ddcompile.model.expressions import (
+    Expression,
+    Value,
+    as_constants,
+    parts,
+    substituted,
+    variables_of,
+)
 from ddcompile.model.groups import NormalGroups
 from ddcompile.model.network import Network
 from ddcompile.model.requirements import (
@@ -354,8 +361,7 @@ class HybridAnswers(Answers):
         return self.backend.bind(self.evidence, self.backend.network, (key, self.evidence.key), weights)
 
     def _at_measurements(self, expression: Expression) -> Expression:
-        known: dict[Expression, Expression] = {Value(n): Number(v) for n, v in self.evidence.values.items()}
-        return substituted(expression, known)
+        return substituted(expression, as_constants(self.evidence.values))
 
     def _mean(self, expression: Expression) -> float:
         """An expectation. The discrete circuit takes comparisons of single variables with numbers, and closed forms

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ddcompile.backends.averaging import ordinary_backend
-from ddcompile.backends.base import Answers, Event, Names, as_list
+from ddcompile.backends.base import Answers, Event, Names
 from ddcompile.backends.discrete import DiscreteBackend
 from ddcompile.backends.monte_carlo import convergence_remarks, no_distribution, weighted_estimates
 from ddcompile.backends.unrolled import UnrolledAnswers
@@ -26,7 +26,7 @@ from ddcompile.errors import (
     listing,
 )
 from ddcompile.formats.saved import SavedCircuit
-from ddcompile.inference.arguments import Seed, generator
+from ddcompile.inference.arguments import Seed, as_list, generator
 from ddcompile.inference.averages import enough
 from ddcompile.inference.predictive import Predictive
 from ddcompile.inference.results import Joint, Marginal

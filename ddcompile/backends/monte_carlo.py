@@ -78,8 +78,7 @@ class MonteCarloAnswers(DiscreteAnswers):
         raise no_distribution()
 
     def marginal(self, name: str) -> Any:
-        network = self.network
-        if network.matcher.find(name) is None and (component := network.component(name)):
+        if component := self.network.component_unless_variable(name):
             return self.parameters([component])[component]
         return super().marginal(name)
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ddcompile.backends.base import Answers, Backend, Event, Findings, Names, as_list
+from ddcompile.backends.base import Answers, Backend, Event, Findings, Names
 from ddcompile.backends.wrapper import Make, unpickled
 from ddcompile.compiler.cache import Cache
 from ddcompile.errors import DataError, EvidenceError, ImpossibleEvidenceError, TooLargeError, listing
 from ddcompile.formats.saved import SavedCircuit
-from ddcompile.inference.arguments import Seed
+from ddcompile.inference.arguments import Seed, as_list
 from ddcompile.inference.results import Explanation
 from ddcompile.inference.rows import Scores, answer_count
 from ddcompile.model.cases import Cases

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ddcompile.cli.options import finite_number
 from ddcompile.errors import EvidenceError
+from ddcompile.grammar.names import COMPARISON
 
 if TYPE_CHECKING:
     from ddcompile.model.network import Network
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
 
 MISSING = ("", "?")  # in a series, unless it is a state
 
-_COMPARISON = re.compile("[<>]|[=!]=")
 _COMMA = re.compile(r",(?![^\[(]*[\])])")  # between items; a bin has a comma of its own
 
 
@@ -31,14 +31,14 @@ def read_evidence(network: "Network", findings: list[str] | None) -> dict[str, o
 def _finding(network: "Network", word: str) -> tuple[str, object]:
     """Names and states may hold = themselves, so the word is split where both sides make sense."""
     splits = [(word[: sign.start()], word[sign.end() :]) for sign in re.finditer("=", word)]
-    if not splits and not _COMPARISON.search(word):
+    if not splits and not COMPARISON.search(word):
         raise EvidenceError(
             f"evidence is written NAME=STATE, not {word!r}; to ask about it, put --target first"
         )
     named = [
         (network.variable(name), text) for name, text in splits if network.matcher.find(name) is not None
     ]
-    if _COMPARISON.search(word) and all(_ends_equality(variable, text) for variable, text in named):
+    if COMPARISON.search(word) and all(_ends_equality(variable, text) for variable, text in named):
         return word, True  # a test
     valid = [
         (variable, text) for variable, text in named if variable.measured or variable.find(text) is not None
@@ -89,7 +89,7 @@ def _series_evidence(network: "Network", words: list[str] | None) -> dict[str, A
         name, sign, text = word.partition("=")
         value: Any = text
         found = columns.find(name)
-        if _COMPARISON.search(word) and (not found or _ends_equality(variables[found.column], text)):
+        if COMPARISON.search(word) and (not found or _ends_equality(variables[found.column], text)):
             name, value = word, True
         elif not sign:
             raise EvidenceError(

@@ -45,7 +45,7 @@ def _described(source: Source, name: str, most: int | None) -> str:
     network, fit = source.network, source.fit
     if name in network.formulas:
         return as_text([f"let {name} = {statements.Wording(network).expression(network.formulas[name])}"])
-    if name in network.parameters or (network.matcher.find(name) is None and network.component(name)):
+    if network.names_parameter(name):
         components = network.resolve(name)[1]
         if fit:
             estimates = fit.parameters()

@@ -10,6 +10,7 @@ RESERVED = frozenset(
     {"variable", "parameter", "constraint", "let", "for", "in", "factor", "feature"}
     | {"if", "else", "and", "or", "not", "_"}
 )
+COMPARISON = re.compile("[<>]|[=!]=")  # A finding that holds one is a test, unless it is a declared name.
 INDEXED = re.compile(r"(\w+)(?:\[(?:0|-?[1-9][0-9]{0,14})(?:,(?:0|-?[1-9][0-9]{0,14}))*\])+")
 
 

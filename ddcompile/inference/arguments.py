@@ -6,7 +6,9 @@ import contextlib
 import functools
 import operator
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,11 @@ from ddcompile.errors import Error, EvidenceError
 CONTROL_GROUPS = "/sys/fs/cgroup"
 
 Seed = int | np.random.Generator | None
+
+
+def as_list(names: Any) -> list[Any]:
+    """The names that a user listed, or the one that they gave."""
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
 def positive_count(name: str, number: object, error: type[Error] = EvidenceError) -> int:

@@ -20,7 +20,15 @@ from ddcompile.lowering.terms import Term, define
 from ddcompile.model.checks import check_table_size
 from ddcompile.model.decisions import check_unaffected, policy_keys, requisite, with_uniform_policies
 from ddcompile.model.evidence import Evidence
-from ddcompile.model.expressions import Expression, Number, Value, components_of, substituted, variables_of
+from ddcompile.model.expressions import (
+    Expression,
+    Number,
+    Value,
+    as_constants,
+    components_of,
+    substituted,
+    variables_of,
+)
 from ddcompile.model.network import Network, reachable
 from ddcompile.model.normals import slopes_of
 from ddcompile.model.requirements import check_answerable
@@ -148,7 +156,7 @@ def _grid_advice(network: Network, name: str) -> str:
 def _discrete(utility: Utility, evidence: Evidence) -> Expression:
     """Its formula with the measurements put in, and the mean given its parents for any other measured variable."""
     network, formula = evidence.network, utility.formula
-    values: dict[Expression, Expression] = {Value(n): Number(x) for n, x in evidence.values.items()}
+    values = as_constants(evidence.values)
     while network.measured:
         formula = substituted(formula, values)
         if not (hidden := [name for name in variables_of(formula) if network.variables[name].measured]):

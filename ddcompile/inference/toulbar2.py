@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -26,7 +26,7 @@ import numpy as np
 
 from ddcompile.compiler.factors import TableFactor
 from ddcompile.errors import Error, TooLargeError
-from ddcompile.progress import progress
+from ddcompile.progress import Advance, progress
 
 INSTALL = "For a search that needs no circuit, install toulbar2: pip install 'ddcompile[toulbar2]'"
 
@@ -58,7 +58,7 @@ class Search:
         output: IO[bytes],
         memory: float,
         costs: _Costs,
-        advance: Callable[[float], None],
+        advance: Advance,
     ) -> None:
         self._process = process
         self._output = output

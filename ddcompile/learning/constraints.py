@@ -8,7 +8,7 @@ import numpy as np
 
 from ddcompile.data.space import ParameterSpace
 from ddcompile.errors import ModelError
-from ddcompile.model.expressions import Expression, Operation, components_of, evaluate
+from ddcompile.model.expressions import INEQUALITIES, Expression, Operation, components_of, evaluate
 
 PENALTY = 1e18  # nats per constraint broken, and per unit by which it is broken: more than any data can weigh
 
@@ -40,7 +40,7 @@ def shortfall(test: Expression, given: Mapping[str, np.ndarray]) -> np.ndarray:
         parts = np.array(np.broadcast_arrays(*(shortfall(operand, given) for operand in test.operands)))
         return parts.sum(axis=0) if test.operator == "and" else parts.min(axis=0)
     holds = np.abs(evaluate(test, {}, given)) > 0
-    if holds.all() or not (isinstance(test, Operation) and test.operator in ("<", "<=", ">", ">=")):
+    if holds.all() or not (isinstance(test, Operation) and test.operator in INEQUALITIES):
         return 1.0 - holds
     left, right = (evaluate(operand, {}, given) for operand in test.operands)
     return np.where(holds, 0, 1 + np.fmin(np.abs(left - right), 1e6))

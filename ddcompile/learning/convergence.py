@@ -17,6 +17,7 @@ from ddcompile.errors import TooLargeError, listing
 from ddcompile.learning.diagnostics import diagnose, spread_errors
 from ddcompile.learning.result import Effort, Result
 from ddcompile.progress import Advance
+from ddcompile.render.style import counted
 
 DISAGREEING = 1.3  # an R-hat that suggests separate modes
 
@@ -206,7 +207,7 @@ class Sampler(abc.ABC):
         }
         result.notes.insert(
             0,
-            f"{chains} chain{'s' * (chains > 1)} of {sweeps:,} {unit}: R-hat at most {look.r_hat:.3f}, "
+            f"{counted(chains, 'chain')} of {sweeps:,} {unit}: R-hat at most {look.r_hat:.3f}, "
             f"at least {look.size:,.0f} effective draws of the {result.stored:,} stored.",
         )
         result.notes += faults

@@ -26,6 +26,7 @@ from ddcompile.gradients.graph import ONE, ZERO, Form, Graph, scaled, total
 from ddcompile.gradients.tape import Tape, evaluate
 from ddcompile.model.densities import complement, log_of, support
 from ddcompile.model.expressions import (
+    INEQUALITIES,
     Component,
     Expression,
     Number,
@@ -309,7 +310,7 @@ def _bounds(
 
 def _solved(test: Expression, name: str) -> tuple[bool, Expression] | None:
     """Whether an inequality bounds this component from above, and by what, if that is one of its terms and no more."""
-    if not (isinstance(test, Operation) and test.operator in ("<", "<=", ">", ">=")):
+    if not (isinstance(test, Operation) and test.operator in INEQUALITIES):
         return None
 
     def terms(expression: Expression, sign: float) -> Iterator[tuple[float, Expression]]:

@@ -21,6 +21,7 @@ from ddcompile.learning.labels import Labels
 from ddcompile.learning.result import Result
 from ddcompile.numerics import logarithm
 from ddcompile.progress import progress
+from ddcompile.render.style import counted
 
 STARTS = 16  # where a hidden variable or a formula's edge may give several maxima
 HALVING_STEPS = 20  # steps after each of which the worse half of the starts is dropped
@@ -43,7 +44,7 @@ class PointEstimate(Result):
         steps = len(objectives) - 1
         self.converged = converged
         self.diagnostics = {"iterations": steps, "objective": objectives[-1], "objectives": tuple(objectives)}
-        self.notes.append(f"{steps:,} step{'s' * (steps != 1)} reached {objective} of {objectives[-1]:,.4f}.")
+        self.notes.append(f"{counted(steps, 'step')} reached {objective} of {objectives[-1]:,.4f}.")
 
     def relabel(self, origins: np.ndarray) -> None:
         self.mode = self.mode[origins]

@@ -21,6 +21,7 @@ from ddcompile.model.expressions import (
     Operation,
     Value,
     apply,
+    as_constants,
     map_operands,
     substituted,
     variables_of,
@@ -37,7 +38,7 @@ def discretised(network: Network, test: Expression, known: Mapping[str, float]) 
 
     Inputs are left as they are.
     """
-    test = substituted(test, {Value(name): Number(float(value)) for name, value in known.items()})
+    test = substituted(test, as_constants(known))
     comparisons: dict[str, dict[Operation, float]] = defaultdict(dict)
     _collect(network, test, comparisons)
     variables, conditionals = dict(network.variables), dict(network.conditionals)

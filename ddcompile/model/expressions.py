@@ -74,7 +74,8 @@ Operand = Expression | float
 ZERO = Number(0.0)
 ONE = Number(1.0)
 
-COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
+INEQUALITIES = frozenset({"<", "<=", ">", ">="})
+COMPARISONS = INEQUALITIES | {"==", "!="}
 ASSOCIATIVE = frozenset({"+", "*", "and", "or", "min", "max", "logsumexp"})
 TESTS = COMPARISONS | {"and", "or", "not"}
 _PARTIAL = frozenset({"/", "^", "log", "exp"})  # They are undefined for some operands.
@@ -231,6 +232,11 @@ def substituted(expression: Expression, values: Mapping[Expression, Expression])
     ):
         return Number(float(value))
     return changed
+
+
+def as_constants(values: Mapping[str, float]) -> dict[Expression, Expression]:
+    """Measurements by their variables' names, as `substituted` takes them."""
+    return {Value(name): Number(float(value)) for name, value in values.items()}
 
 
 def folded_operation(operator: str, *operands: Operand) -> Expression:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import sys
 from collections.abc import Mapping, Set
 from typing import Any
@@ -11,17 +10,15 @@ from typing import Any
 import numpy as np
 
 from ddcompile.errors import EvidenceError, ImpossibleEvidenceError
-from ddcompile.grammar.names import reference
+from ddcompile.grammar.names import COMPARISON, reference
 from ddcompile.model.evidence import Evidence
 from ddcompile.model.network import Network
 from ddcompile.model.variables import Variable, is_null
 
-_COMPARES = re.compile("[<>]|[=!]=")
-
 
 def is_test_finding(name: object, value: object) -> bool:
     """Whether a finding has the form {"X > 1": True}."""
-    return isinstance(value, bool | np.bool_) and bool(_COMPARES.search(str(name)))
+    return isinstance(value, bool | np.bool_) and bool(COMPARISON.search(str(name)))
 
 
 def is_bound(value: object) -> bool:

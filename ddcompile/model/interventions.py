@@ -11,7 +11,7 @@ import numpy as np
 from ddcompile.errors import EvidenceError
 from ddcompile.model.dependences import parameters_used
 from ddcompile.model.edits import table_with, without_unused
-from ddcompile.model.expressions import Expression, Number, Value, variables_of
+from ddcompile.model.expressions import as_constants, variables_of
 from ddcompile.model.network import Network
 from ddcompile.model.priors import probe_draws
 from ddcompile.model.rows import expressions_of, invalid_row_message, is_distribution
@@ -62,7 +62,7 @@ def _with_measurements(network: Network, values: Mapping[str, float]) -> Network
         for name, x in values.items()
     }
     network = replace(network, variables={**network.variables, **states})
-    constants: dict[Expression, Expression] = {Value(name): Number(value) for name, value in values.items()}
+    constants = as_constants(values)
     given = probe_draws(network) | {name: np.asarray(value) for name, value in values.items()}
     tables = {}
     for table in network.conditionals.values():

@@ -239,6 +239,14 @@ class Network:
         matches = self.components.like(str(name))
         return matches[0] if len(matches) == 1 else None
 
+    def component_unless_variable(self, name: object) -> str | None:
+        """As `component`, where a variable may be named too, and wins if both would match."""
+        return self.component(name) if self.matcher.find(name) is None else None
+
+    def names_parameter(self, name: object) -> bool:
+        """Whether `resolve` takes this for a parameter or a component."""
+        return str(name) in self.parameters or self.component_unless_variable(name) is not None
+
     def positions(self, names: Iterable[object] | str) -> tuple[int, ...]:
         """The positions of the variables that a user listed, or of the one that they named."""
         found = tuple(
@@ -255,7 +263,7 @@ class Network:
         for name in [names] if isinstance(names, str) else names:
             if isinstance(name, str) and name in self.parameters:
                 components += self.parameters[name].named_components
-            elif self.matcher.find(name) is None and (component := self.component(name)):
+            elif component := self.component_unless_variable(name):
                 components.append(component)
             else:
                 variables.append(self.names[self.position(name, wanted)])

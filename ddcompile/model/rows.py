@@ -14,9 +14,8 @@ from ddcompile.model.checks import check_table_size
 from ddcompile.model.densities import log_entries, log_measurement
 from ddcompile.model.expressions import (
     Expression,
-    Number,
     Operation,
-    Value,
+    as_constants,
     components_of,
     evaluate,
     round_off,
@@ -258,6 +257,5 @@ def log_row(
 
 def row_at(row: FormulaRow | Named, child: str, values: Mapping[str, float]) -> FormulaRow | Named:
     """The row over components alone. If its child's value is among the `values`, the row is `at` it."""
-    numbers: dict[Expression, Expression] = {Value(name): Number(value) for name, value in values.items()}
-    row = substituted_row(row, numbers)
+    row = substituted_row(row, as_constants(values))
     return replace(row, at=values.get(child)) if isinstance(row, Named) else row

@@ -13,6 +13,7 @@ from ddcompile.errors import DataError
 from ddcompile.inference.rows import Rows
 from ddcompile.model.cases import Cases
 from ddcompile.model.loop import HIDDEN_PARENT, OUTSIDE, Lagged
+from ddcompile.render.style import counted
 from ddcompile.sequences.template import Family, Template
 
 NO_LIKELIHOODS: Mapping[str, np.ndarray] = {}
@@ -139,7 +140,7 @@ class Readings:
             if (faults := self.undefined(column) & self._given(column)).any():
                 position = int(faults.argmax() if self.looped(column) else self.starts[faults.argmax()])
                 cause, place = gaps.cause(column, position)
-                when = f" {position - place:,} step{'s' * (position - place > 1)} later" * (position > place)
+                when = f" {counted(position - place, 'step')} later" * (position > place)
                 message = f"this is missing, and {column} is given{when}, which depends on it"
                 advice = "" if cause in self.template.inputs else HIDDEN_PARENT
                 self.refuse(message + advice, place, cause, MissingParentError)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ddcompile.errors import ModelError, TooLargeError
+from ddcompile.inference.arguments import as_list
 from ddcompile.model.checks import check_table_size, parents_first
 from ddcompile.model.statements import Table
 from ddcompile.structure import Graph
@@ -46,9 +47,7 @@ def listed_edges(edges: Any, argument: str, either_way: bool = False) -> Edges:
 
 def listed_tiers(tiers: Any) -> list[list[Any]]:
     listed = _listed(tiers, "tiers is a list of lists of columns, from the earliest")
-    return [
-        list(tier) if isinstance(tier, Iterable) and not isinstance(tier, str) else [tier] for tier in listed
-    ]
+    return list(map(as_list, listed))
 
 
 def _listed(items: Any, expected: str) -> list[Any]:

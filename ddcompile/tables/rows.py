@@ -15,6 +15,10 @@ from ddcompile.tables.blocks import Block
 from ddcompile.tables.schema import Schema
 
 
+def headerless_message(cell: str) -> str:
+    return f"the cell {cell!r:.60} is in a column with no header"
+
+
 class RowFilter:
     """Makes blocks of a file's consecutive rows of text. `count` have been handed out.
 
@@ -41,8 +45,7 @@ class RowFilter:
             self._series = self._schema.long and self._keeps_empty
         for column in table.columns[: self._margin]:
             if len(stray := column.filter(~blank(column))):
-                message = f"the cell {stray[0].as_py()!r:.60} is in a column with no header"
-                raise DataError(message, file=self._template.file)
+                raise DataError(headerless_message(stray[0].as_py()), file=self._template.file)
         return table.select(range(self._margin, table.num_columns)) if self._margin else table
 
     def block(self, table: pa.Table, share: float = 0) -> Block:

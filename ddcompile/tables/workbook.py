@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 from ddcompile.errors import DataError, Error, byte_size, listing
 from ddcompile.tables.blocks import Block
 from ddcompile.tables.header import HEADER_ROWS, filled, find_header
-from ddcompile.tables.rows import RowFilter, from_lists
+from ddcompile.tables.rows import RowFilter, from_lists, headerless_message
 from ddcompile.tables.schema import Schema
 
 LARGEST_UNPACKED = 2**31  # bytes
@@ -90,7 +90,7 @@ def _blocks(sheet: _Sheet, path: str, schema: Schema) -> Iterator[Block]:
                         "this formula has no saved value; open the workbook in a spreadsheet and save it"
                     )
                     raise DataError(message, row, names[unsaved[0]], path)
-                raise DataError(f"the cell {cells[-1]!r:.60} is in a column with no header", row, file=path)
+                raise DataError(headerless_message(cells[-1]), row, file=path)
             if sheet.unsaved:
                 cells[:] = [cell.replace(_UNSAVED, "") for cell in cells]
             cells += [""] * (len(names) - len(cells))
