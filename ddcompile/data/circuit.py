@@ -18,7 +18,7 @@ from ddcompile.compiler.request import Request
 from ddcompile.compiler.solver import Solver, planned
 from ddcompile.data.space import ParameterSpace
 from ddcompile.data.statistics import IncompleteRows
-from ddcompile.engine.records import number_records
+from ddcompile.engine.records import equal_rows
 from ddcompile.errors import TooLargeError
 
 BYTES_PER_OPERAND = 48  # while it is being built
@@ -163,7 +163,7 @@ class _CircuitBuilder:
         evidence_states = np.array(
             [self.incomplete.evidence_states[variable].take(groups) for variable in scope]
         )
-        kinds, examples = _distinct(evidence_states.T)
+        kinds, examples = equal_rows(evidence_states.T)
         evidence_states, shape = evidence_states[:, examples], np.array(self.space.graph.shape(scope))
         strides = shape.prod() // shape.cumprod()
         firsts = self.nodes + strides @ np.maximum(evidence_states, 0)
@@ -192,7 +192,7 @@ class _CircuitBuilder:
         members = np.full((len(groups), len(factors)), -1, np.int32)
         for column, factor in enumerate(factors):
             members[places[factor.groups], column] = factor.kinds
-        kinds, examples = _distinct(members)
+        kinds, examples = equal_rows(members)
         members = members[examples].T  # Axes: factor, bucket.
 
         scope = union([variable], *(factor.scope for factor in factors))
@@ -232,8 +232,3 @@ class _CircuitBuilder:
     def _charge(self, operands: float, scope: tuple[int, ...]) -> None:
         self.spent += operands
         afford(self.space, self.spent, scope)
-
-
-def _distinct(records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each line's kind, and a line of each kind."""
-    return number_records(np.ascontiguousarray(records).view(np.uint8))

@@ -15,7 +15,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from ddcompile.compiler.factors import FactorGraph
-from ddcompile.engine.records import number_records
+from ddcompile.engine.records import equal_rows
 from ddcompile.errors import DataError
 from ddcompile.model.cases import Cases
 from ddcompile.model.densities import within_support
@@ -67,7 +67,7 @@ def distinct_contexts(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each group's context, a group of each context, and the first of each context's `rows` in the data set."""
     records = np.column_stack(columns) + 0.0  # which has no negative zero
-    kinds, examples = number_records(np.ascontiguousarray(records).view(np.uint8))
+    kinds, examples = equal_rows(records)
     first_rows = np.full(len(examples), np.iinfo(np.int64).max)
     np.minimum.at(first_rows, kinds, rows)
     return kinds, examples, first_rows

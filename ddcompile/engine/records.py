@@ -22,6 +22,11 @@ def number_records(records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return number_spans(records.reshape(-1), offsets)
 
 
+def equal_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same for the rows of any matrix of numbers, which are compared bit by bit."""
+    return number_records(np.ascontiguousarray(matrix).view(np.uint8))
+
+
 def number_spans(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The same for records of any length: record i is `data[offsets[i] : offsets[i + 1]]`."""
     count = len(offsets) - 1

@@ -11,12 +11,13 @@ import numpy as np
 
 from ddcompile.compiler.factors import GraphBuilder, Scope, TableFactor, aligned, union
 from ddcompile.compiler.request import Request
+from ddcompile.engine.records import equal_rows
 from ddcompile.errors import TooLargeError
 from ddcompile.lowering.terms import Term, total
 from ddcompile.parameters.budget import USE_GIBBS
 from ddcompile.parameters.costs import SHARED_TABLE, quick_memory
 from ddcompile.parameters.likelihood import Atoms, Use
-from ddcompile.parameters.polynomials import Polynomial, Source, equal_rows
+from ddcompile.parameters.polynomials import Polynomial, Source
 from ddcompile.parameters.strategy import CollapsedCounts
 
 # Counts are tabulated over the variables that they depend on, up to this many entries, and chained beyond. Chains

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ddcompile.engine.records import number_records
+from ddcompile.engine.records import equal_rows
 from ddcompile.model.statements import FormulaRow, Named
 
 Source = str | tuple[FormulaRow | Named, str]  # a parameter, or a row and a variable that has it
@@ -75,11 +75,6 @@ def independent(steps: np.ndarray) -> list[int]:
         unit = rest[:, live[0]] / np.linalg.norm(rest[:, live[0]])
         rest -= np.outer(unit, unit @ rest)
     return found
-
-
-def equal_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's group of equal rows, and each group's first row."""
-    return number_records(np.array(matrix, order="C").view(np.uint8))
 
 
 def log_sums(groups: np.ndarray, logs: np.ndarray, count: int) -> np.ndarray:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ddcompile.compiler.factors import FactorGraph, Scope, aligned, union
+from ddcompile.engine.records import equal_rows
 from ddcompile.parameters.formulas import Enclosed
 from ddcompile.parameters.likelihood import CaseGroup
-from ddcompile.parameters.polynomials import equal_rows
 
 SLAB = 2**17  # numbers that are worked on at a time
 LOG_ZERO = -1e200  # stands for -inf, which a power of zero would turn into NaN

@@ -17,7 +17,7 @@ import numpy as np
 
 from ddcompile.engine import threads
 from ddcompile.engine.jit import kernel, part
-from ddcompile.engine.records import number_records
+from ddcompile.engine.records import equal_rows
 from ddcompile.structure.constraints import Constraints
 from ddcompile.structure.counting import MEMO, PackedData, penalty, term
 from ddcompile.structure.scorer import Scorer
@@ -31,7 +31,7 @@ _HALVES = np.append(0.5 ** np.arange(400), 0.0)
 def distinct_rows(scorer: Scorer) -> PackedData:
     """The data with equal rows as one, and with no rounding of terms."""
     data = scorer.data
-    groups, firsts = number_records(np.ascontiguousarray(data.states.T).view(np.uint8))
+    groups, firsts = equal_rows(data.states.T)
     weights = data.unit * np.bincount(groups, data.weights if len(data.weights) else None)
     return data._replace(states=data.states.take(firsts, axis=1), weights=weights, quantum=2.0**-80)
 

@@ -30,7 +30,7 @@ from ddcompile.compiler.logic.formula import CircuitBuilder, Diagram, NodeTable,
 from ddcompile.compiler.logic.gates import Gate
 from ddcompile.compiler.logic.levels import Orders
 from ddcompile.engine.program import ONE, ZERO
-from ddcompile.engine.records import number_records
+from ddcompile.engine.records import equal_rows
 
 Roots = list[tuple[int, BDDFunction]]  # each with its weight
 
@@ -275,7 +275,7 @@ class _BddBuilder:
             edges = np.empty((len(levels), 2, 2), np.int32)
             edges[..., 0] = 2 * levels[:, None] + np.arange(2, dtype=np.int32)
             edges[..., 1] = depths[children]
-            kinds, firsts = number_records(edges.reshape(-1, 2).view(np.uint8))
+            kinds, firsts = equal_rows(edges.reshape(-1, 2))
             nodes = [
                 ZERO if end < 0 else terms.times(weights[bit // 2][bit % 2], skipped(bit // 2 + 1, end))
                 for bit, end in edges.reshape(-1, 2)[firsts].tolist()
