@@ -11,13 +11,15 @@ import numpy as np
 from ddcompile.decoding import CODE_PAGES
 from ddcompile.errors import DataError
 from ddcompile.model.variables import Variable, spelling
-from ddcompile.tables.blocks import Block, to_arrow
-from ddcompile.tables.cells import case_counts, unquoted
+from ddcompile.tables.blocks import Block, Column, to_arrow
+from ddcompile.tables.cells import Notation, case_counts, unquoted
 from ddcompile.tables.distinct import factorize
+from ddcompile.tables.measurements import read_column
 from ddcompile.tables.schema import Schema, letters
 
 _SHORTEST_GUARDED = 4  # letters; most shorter names are one edit from some other word
-_LABELS_COMPARED = 100  # rows; a label that recurs among so many is a category, as in total or partial
+_ROUNDING = 0.1  # standard deviations of a column, by which its sum or mean as shown may be off
+_FAR_BEYOND = 1.5  # times a column's largest number; the next in a numbering stays below
 _FEWEST_ROWS = 10  # among which it is odd that a whole row's values never recur
 _INDEX = re.compile(r"\[[^\]]*\]$")
 _DIGITS = re.compile(r"\d")
@@ -145,9 +147,7 @@ def refuse_lost_state(variable: Variable, block: Block, position: int) -> None:
         )
 
 
-def refuse_stray_rows(
-    blocks: Sequence[Block], variables: Mapping[int, Variable], states: np.ndarray, weights: np.ndarray | None
-) -> None:
+def refuse_stray_rows(blocks: Sequence[Block], variables: Mapping[int, Variable], states: np.ndarray) -> None:
     """With no model to reject them, the words of a second header or a closing note would become states.
 
     `variables` go by their columns' positions, and their `states` have axes (variable, row).
@@ -176,26 +176,44 @@ def refuse_stray_rows(
     first, *_, last = [block for block in blocks if len(block)] * 2
     if states.shape[1] >= _FEWEST_ROWS and 1 < len(columns) == len(lone_words(0)):
         refuse(first, 0, 0, "a header", "delete whichever of the two is not the names")
-    for at in lone_words(-1):
-        alone = len(columns) > 1 and np.count_nonzero(states[:, -1] >= 0) == 1
-        summed = weights is not None and np.isclose(weights[-1], weights[:-1].sum())
-        if alone or (summed and _TOTALS.fullmatch(letters(variables[columns[at]].states[states[at, -1]])[0])):
-            refuse(last, -1, at, "a note or a total", "delete it")
+    if len(columns) > 1 and np.count_nonzero(states[:, -1] >= 0) == 1:
+        for at in lone_words(-1):
+            refuse(last, -1, at, "a note", "delete it")
 
 
-def refuse_totals(last: Block, unexplained: Sequence[int]) -> None:
-    """A spreadsheet's closing row of totals would be learnt from as one more case of measurements."""
-    for position in unexplained if len(last) > 1 else ():
-        labels = to_arrow(last.columns[position][-_LABELS_COMPARED:]).to_pylist()
-        label = labels[-1]
-        if isinstance(label, str) and _TOTALS.fullmatch(letters(label)[0]) and labels.count(label) == 1:
+def refuse_totals(last: Block, labelled: Mapping[int, str | None]) -> None:
+    """A spreadsheet's closing row of totals would be learnt from as one more case.
+
+    Its label is in one of the `labelled` columns, which go by position and have their variables' names, if any.
+    A word alone is no proof: a loss may be total, and a rating average. So the row's numbers must bear it out,
+    unless the rows that they would sum are in earlier blocks.
+    """
+    for position, variable in labelled.items() if len(last) > 1 else ():
+        labels = last.columns[position]
+        (label,) = to_arrow(labels[-1:]).to_pylist()
+        if (
+            isinstance(label, str)
+            and _TOTALS.fullmatch(letters(label)[0])
+            and to_arrow(labels).to_pylist().count(label) == 1
+            and (last.start or any(_ends_in_summary(column, last.notation) for column in last.columns))
+        ):
             column = last.names[position]
             raise last.error(
                 f"{label!r} looks like a summary of the rows above. If so, delete this row. "
-                f"If it is a case, say {_remedy(column, None)}",
+                f"If it is a case, say {_remedy(column, variable)}",
                 len(last) - 1,
                 str(column),
             )
+
+
+def _ends_in_summary(column: Column, notation: Notation) -> bool:
+    """Whether its last number is the sum or the mean of the others, or far beyond them, as a sum of some would be."""
+    numbers = read_column(Variable("", ()), column, notation)[0]
+    above = numbers[:-1][np.isfinite(numbers[:-1])]
+    if not (len(above) and np.isfinite(end := numbers[-1])):
+        return False
+    miss = min(abs(end - above.sum()), abs(end - above.mean()))
+    return bool(miss < _ROUNDING * above.std() or abs(end) > _FAR_BEYOND * abs(above).max())
 
 
 def refuse_unused_counts(block: Block, unexplained: Sequence[int], repeats: bool) -> None:

@@ -68,7 +68,7 @@ class ColumnValues:
             spelt = len(np.unique(numbers[np.isfinite(numbers)]))
             odd = len(set(map(str, self.values[words])))
             if wanted or (self.position not in chosen and spelt > FEW and odd <= max(3, spelt // 20)):
-                refuse_totals(self.blocks[-1], [self.position])  # the likelier cause of a word
+                refuse_totals(self.blocks[-1], {self.position: None})  # the likelier cause of a word
                 raise self._no_number(words)
             numbers = None
         if numbers is None:

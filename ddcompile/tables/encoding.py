@@ -96,9 +96,9 @@ def encode_table(
                 weights.append(encode_counts(block, roles))
             if block.share < 1:
                 advance(block.share)
-    if long and roles.measures:  # A row of totals would be a step, or a case.
+    if long:  # A row of totals would be a step, or a case.
         cases = [at for at in [roles.case] if at is not None and first.names[at] not in first.options.columns]
-        refuse_totals(last, [*roles.unexplained, *cases])
+        refuse_totals(last, dict.fromkeys([*roles.unexplained, *cases]))
     if len(evidence_states) > 1:  # Only a file comes in several blocks, and its columns are Arrow's.
         evidence_states = [np.concatenate(evidence_states, axis=1)]
         values = {name: np.concatenate([part[name] for part in measured]) for name in values}

@@ -57,8 +57,7 @@ def group(
                     advance(block.share)
 
     cases = merge(parts())
-    if roles.measures:
-        refuse_totals(last, roles.unexplained)
+    refuse_totals(last, dict.fromkeys(roles.unexplained))
     if roles.counts is None:
         refuse_unused_counts(
             first, roles.unexplained, repeats=len(cases.counts) < total or not _measurements_recur(cases)

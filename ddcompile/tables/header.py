@@ -48,17 +48,28 @@ def filled(cells: Sequence[str]) -> int:
 def _by_shape(rows: Sequence[Sequence[str]]) -> int:
     """With no variables to look for, it is the first row that is about as full as most.
 
-    It may lack a cell, as over a column of row names. So may a title, which shows by the fuller row of names below it.
+    It may lack its first cell, over a column of row names. A row that lacks another may be a title, which shows by the
+    fuller row of names below it.
     """
     widths = list(map(filled, rows))
     usual = statistics.median_high(list(filter(None, widths)) or [0])
     header = next((i for i, width in enumerate(widths) if width >= max(usual - 1, min(usual, 2))), 0)
     widest = max(widths[: header + 1], default=0)
     for position in range(header + 1, len(rows)):
-        if widths[position] > widest and _names_columns(rows[position], rows[position + 1 :]):
+        if (
+            widths[position] > widest
+            and not _heads(rows[header], rows[position])
+            and _names_columns(rows[position], rows[position + 1 :])
+        ):
             header = position
         widest = max(widest, widths[position])
     return header
+
+
+def _heads(names: Sequence[str], cells: Sequence[str]) -> bool:
+    """Whether there is a name over each filled cell after the first, which may be the row's own name."""
+    below = [position for position, cell in enumerate(cells) if cell][1:]
+    return all(position < len(names) and names[position] for position in below)
 
 
 def _names_columns(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:

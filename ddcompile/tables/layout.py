@@ -59,11 +59,6 @@ class ColumnRoles:
     def columns(self) -> tuple[str, ...]:
         return tuple(variable.name for variable in self.variables)
 
-    @property
-    def measures(self) -> bool:
-        """Whether some column takes any number, and so would take a total."""
-        return any(variable.measured or variable.takes_measurements for variable in self.variables)
-
 
 def match_columns(
     network: Network, block: Block, targets: Collection[str] = (), counts: Counts = None, long: bool = False

@@ -154,10 +154,12 @@ def survey(
         raise DataError("two columns have this name", column=twice, file=first.file)
     if not (variables or features):
         raise DataError(". ".join(["no column can be a variable", *result.notes]), file=first.file)
+    if not features:  # A classifier's rows each have a class, so none is a total.
+        refuse_totals(
+            blocks[-1], {at: names[at] if at in found else None for at in names if at not in renamed}
+        )
     if first.file and renamed.keys().isdisjoint(found):
-        refuse_stray_rows(blocks, found, states, weights)
-    if any(variable.bins for variable in variables):
-        refuse_totals(blocks[-1], sorted(names.keys() - found.keys()))
+        refuse_stray_rows(blocks, found, states)
     if weights is None:
         _refuse_frequencies(first, dict(zip(found, lines, strict=True)), insisted)
         return result

@@ -280,7 +280,7 @@ def test_rows_that_are_no_cases_do_not_become_states(tmp_path, text, message):
 
 def test_the_total_of_a_frequency_table(tmp_path):
     (path := tmp_path / "t.csv").write_text("Loss,n\nslight,3\npartial,4\ntotal,7\n")
-    with pytest.raises(ddc.DataError, match=r"row 3.*a total"):
+    with pytest.raises(ddc.DataError, match=r"row 3.*a summary"):
         ddc.Model.from_data(path, counts="n")
     meant = ddc.dataset(path, columns={"Loss": "Loss"})
     assert ddc.Model.from_data(meant, counts="n").variables["Loss"] == ("partial", "slight", "total")
@@ -305,3 +305,19 @@ def test_the_sheet_that_holds_the_table(tmp_path):
 def test_a_total_below_numbered_rows():
     with pytest.raises(ddc.DataError, match="row 13, column 'id': 'Total' looks like a summary"):
         ddc.Model.from_data({"id": [*range(12), "Total"], "Cost": [*np.arange(12) + 0.5, 72]})
+
+
+def test_a_total_does_not_become_a_state():
+    table = {"Region": ["north", "south"] * 6 + ["Total"], "Cost": [*np.arange(12) + 0.5, 72]}
+    with pytest.raises(ddc.DataError, match="row 13, column 'Region': 'Total' looks like a summary"):
+        ddc.Model.from_data(table)
+    table["Cost"][-1] = 9.25
+    assert ddc.Model.from_data(table).variables["Region"] == ("north", "south", "Total")
+
+
+def test_a_row_of_rare_words_is_not_taken_for_the_header(tmp_path):
+    (path := tmp_path / "t.csv").write_text(
+        ",Colour,Size\nann,,big\nbob,red,\ncy,pink,tiny\ndi,red,big\ned,red,big\n"
+    )
+    with pytest.warns(UserWarning, match="unnamed"):
+        assert ddc.Model.from_data(path).variables == {"Colour": ("pink", "red"), "Size": ("big", "tiny")}

@@ -131,6 +131,15 @@ def test_a_row_of_totals_is_no_case():
     assert len(by_row(table | {"Id": ["total", "partial", "total"]})) == 3
 
 
+@pytest.mark.parametrize("label", ["average", "total", "Somme"])
+def test_a_word_for_totals_needs_numbers_that_bear_it_out(label):
+    table = {"Row": [1, 2, 3, 4, 5], "Year": [2020] * 5, "Note": ["good", "poor", "good", "poor", label]}
+    assert len(by_row(table | {"Dose": [1.5, 2, 4, 8, 7]})) == 5
+    for summary in ("15.5", "3.9", "13"):  # the sum, the rounded mean, and the sum under a filter
+        with pytest.raises(ddc.DataError, match="looks like a summary"):
+            read_cases(table | {"Dose": ["1.5", "2", "4", "8", summary]}, NETWORK)
+
+
 def test_measurements_that_all_differ_are_no_sign_of_a_frequency_table():
     table = {"Dose": [0.5, 0.7, 1.5, 1.7], "Dead": ["no", "yes"] * 2, "weight": [61, 80, 75, 58]}
     assert read_cases(table, NETWORK).usage.unused == ("weight",)
