@@ -12,7 +12,14 @@ from ddcompile.errors import Error, ModelError
 from ddcompile.formats.arrays import from_factors, from_tables
 from ddcompile.formats.builder import repeated
 from ddcompile.formats.diagrams import as_written, with_diagram
-from ddcompile.formats.writing import check_numeric, factors_of, printed_edges, states_of, tables_of
+from ddcompile.formats.writing import (
+    check_numeric,
+    factors_of,
+    is_directed,
+    printed_edges,
+    states_of,
+    tables_of,
+)
 from ddcompile.model.checks import check_table_size
 from ddcompile.model.network import Network
 from ddcompile.model.statements import Decision, Factor, LinearGaussian, Utility
@@ -129,12 +136,12 @@ def to_pgmpy(network: Network) -> Any:
         return _gaussian_to_pgmpy(network)
     factors = _factors(network, "pgmpy")
     models, discrete = _library("pgmpy.models"), _library("pgmpy.factors.discrete")
-    made = models.DiscreteBayesianNetwork() if _directed(network) else models.DiscreteMarkovNetwork()
+    made = models.DiscreteBayesianNetwork() if is_directed(network) else models.DiscreteMarkovNetwork()
     made.add_nodes_from(network.variables)
     for factor in factors:
         scope, weights = list(factor.scope), factor.weights.copy()
         states = {name: list(network.variables[name].states) for name in scope}
-        if _directed(network):
+        if is_directed(network):
             *parents, child = scope
             *sizes, size = weights.shape
             made.add_edges_from([(parent, child) for parent in parents])
@@ -164,13 +171,13 @@ def to_pyagrum(network: Network) -> Any:
         return _diagram_to_pyagrum(network)
     factors, states = _factors(network, "pyAgrum"), states_of(network, "pyAgrum")
     gum = _library("pyagrum")
-    made = (gum.BayesNet if _directed(network) else gum.MarkovRandomField)(network.name)
+    made = (gum.BayesNet if is_directed(network) else gum.MarkovRandomField)(network.name)
     for name, variable in network.variables.items():
         made.add(_pyagrum_variable(gum, variable, states[name]))
     tensors: dict[frozenset[str], Any] = {}
     for factor in factors:
         scope, weights = factor.scope, factor.weights
-        if _directed(network):
+        if is_directed(network):
             for parent in scope[:-1]:
                 made.addArc(parent, scope[-1])
             tensor, earlier = made.cpt(scope[-1]), 1.0
@@ -215,13 +222,9 @@ def _pyagrum_variable(gum: Any, variable: Variable, labels: list[str]) -> Any:
     return gum.LabelizedVariable(variable.name, variable.name, labels)
 
 
-def _directed(network: Network) -> bool:
-    return not network.undirected_scopes and len(network.conditionals) == len(network.variables)
-
-
 def _factors(network: Network, library: str) -> list[Factor]:
     """A Bayesian network's tables, or any other model's factors. Each has a variable, so constants are folded in."""
-    if _directed(network):
+    if is_directed(network):
         return [
             Factor((*network.parents(name), name), table)
             for name, table in tables_of(network, library).items()

@@ -55,10 +55,14 @@ def check_numeric(network: Network, format_name: str, scopes: Sequence[Sequence[
         )
 
 
+def is_directed(network: Network) -> bool:
+    return not network.undirected_scopes and len(network.conditionals) == len(network.variables)
+
+
 def tables_of(network: Network, format_name: str) -> dict[str, np.ndarray]:
     """Each variable's table (axes: *parents, child), for a format that holds only Bayesian networks."""
     check_numeric(network, format_name)
-    if network.undirected_scopes or len(network.conditionals) < len(network.variables):
+    if not is_directed(network):
         scope = next(filter(None, network.undirected_scopes), ())
         example = f", such as the one on {listing(scope)}," if scope else ""
         raise ModelError(

@@ -24,13 +24,13 @@ class Learner:
         self,
         survey: Survey,
         constraints: Constraints,
-        score: Criterion,
+        criterion: Criterion,
         memory: float,
         random: np.random.Generator,
     ) -> None:
         self.survey = survey
         self.constraints = constraints
-        self.criterion = score
+        self.criterion = criterion
         self.memory = memory
         self.missing_cells = int(np.count_nonzero(survey.states < 0))
         self._random = random
@@ -39,7 +39,9 @@ class Learner:
             from ddcompile.structure.structural_em import structural_em
 
             thinning.require_compiles(survey, constraints.required, memory)
-            self._fitted = structural_em(survey, constraints.required, self._search, score, memory, random)
+            self._fitted = structural_em(
+                survey, constraints.required, self._search, criterion, memory, random
+            )
             self.graph = self._fitted.graph
         else:
             self.graph = self._search(self._scorer(), constraints.required)

@@ -61,19 +61,19 @@ def family_counts(scorer: Scorer, child: int, parents: Sequence[int]) -> np.ndar
 
 def family_score(scorer: Scorer, child: int, parents: Sequence[int]) -> float:
     """Unrounded, and for a table of any size."""
-    return score_of([family_counts(scorer, child, parents)], scorer.score, scorer.data.cases)
+    return score_of([family_counts(scorer, child, parents)], scorer.criterion, scorer.data.cases)
 
 
-def score_of(tables: list[np.ndarray], score: Criterion, cases: float) -> float:
+def score_of(tables: list[np.ndarray], criterion: Criterion, cases: float) -> float:
     """In nats, from each family's counts."""
     total = 0.0
     for counts in tables:
         rows = counts.sum(axis=1)
-        if score.kind == "bic":
+        if criterion.kind == "bic":
             total += xlogy(counts, counts).sum() - xlogy(rows, rows).sum()
             total -= (counts.size - rows.size) * max(math.log(cases), 0) / 2
         else:
             for cells, sign in ((counts, 1), (rows, -1)):
-                prior = score.strength / cells.size
+                prior = criterion.strength / cells.size
                 total += sign * (gammaln(prior + cells) - gammaln(prior)).sum()
     return float(total)

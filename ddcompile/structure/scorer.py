@@ -43,10 +43,11 @@ class Scorer:
         states: np.ndarray,
         sizes: np.ndarray,
         weights: np.ndarray | None,
-        score: Criterion,
+        criterion: Criterion,
         unit: float = 1.0,
     ) -> None:
-        self.score = score
+        self.criterion = criterion
+        strength = float(criterion.strength)
         count, rows = states.shape
         cases = unit * (rows if weights is None else float(weights.sum()))
         starts = np.append(0, sizes.cumsum())
@@ -55,9 +56,7 @@ class Scorer:
         if weights is None:
             _pack(states, starts, bits, totals)
         # No sum of terms over a whole graph passes this.
-        largest = (
-            2 * count * (cases + score.strength + MOST_ENTRIES) * (abs(math.log(cases / score.strength)) + 40)
-        )
+        largest = 2 * count * (cases + strength + MOST_ENTRIES) * (abs(math.log(cases / strength)) + 40)
         self.data = PackedData(
             states,
             sizes,
@@ -69,7 +68,7 @@ class Scorer:
             totals,
             np.random.default_rng(0).integers(2**64, size=(count,), dtype=np.uint64),
             np.zeros((1 << min((count * (1024 + 4 * count)).bit_length(), 23), 2), np.uint64),
-            float(score.strength) if score.kind == "bdeu" else 0.0,
+            strength if criterion.kind == "bdeu" else 0.0,
             2.0 ** (math.ceil(math.log2(largest)) - 53),
         )
         self._idle: list[Scratch] = []

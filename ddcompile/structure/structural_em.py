@@ -46,24 +46,24 @@ def structural_em(
     survey: Survey,
     start: Graph,
     search: Callable[[Scorer, Graph], Graph],
-    score: Criterion,
+    criterion: Criterion,
     memory: float,
     random: np.random.Generator,
 ) -> FittedGraph:
     cases = survey.grouped()
     copies = int(min(max(ROWS / max(survey.cases, survey.states.shape[1]), 1), MOST_COPIES))
-    best = present = _fit(survey, cases, start, None, score, memory)
+    best = present = _fit(survey, cases, start, None, criterion, memory)
     # Drawn cells agree with the present graph, and so dilute the evidence for an edge that it lacks. Once the rounds
     # stall, one makes up for that in a family of three, by weighing the cases more.
     boost = min(float((survey.states >= 0).mean()) ** -3, MOST_BOOST)
     idle = 0
     for _ in range(MOST_ROUNDS):
         scorer = completed(
-            survey, present.network, copies, score, memory, random, boost if idle == 1 else 1.0
+            survey, present.network, copies, criterion, memory, random, boost if idle == 1 else 1.0
         )
         graph = search(scorer, present.graph)
         if graph != present.graph:
-            present = _fit(survey, cases, graph, scorer, score, memory)
+            present = _fit(survey, cases, graph, scorer, criterion, memory)
         idle = 0 if present.score > best.score + 1 else idle + 1
         best = max(best, present, key=lambda fitted: fitted.score)
         if idle == MOST_IDLE_ROUNDS:
@@ -72,9 +72,9 @@ def structural_em(
 
 
 def _fit(
-    survey: Survey, cases: Cases, graph: Graph, start: Scorer | None, score: Criterion, memory: float
+    survey: Survey, cases: Cases, graph: Graph, start: Scorer | None, criterion: Criterion, memory: float
 ) -> FittedGraph:
-    space = ParameterSpace(networks.bdeu_network(survey, graph, score.strength), memory)
+    space = ParameterSpace(networks.bdeu_network(survey, graph, criterion.strength), memory)
     estep = EStep(space, cases, "cpu")
     slots = [
         space.uncertain[space.lowered.tables[variable.name]].reshape(-1, variable.size)
@@ -94,11 +94,11 @@ def _fit(
         before = likelihood
     means = np.exp(space.log_means(counts)[0])
     tables = [counts[0, places] for places in slots]
-    if score.kind == "bic":  # That is at the maximum, which no prior may pull at.
+    if criterion.kind == "bic":  # That is at the maximum, which no prior may pull at.
         logs = logarithm((counts + 1e-100) / space.totals(counts + 1e-100))
         (likelihood,), _ = estep.counts(logs)
     hidden = likelihood - weighted_sum(counts, logs)[0]  # the entropy of the missing cells
-    total = networks.score_of(tables, score, survey.cases) + float(hidden)
+    total = networks.score_of(tables, criterion, survey.cases) + float(hidden)
     return FittedGraph(
         graph, total, networks.network_of(survey, graph, lambda v, shape: means[slots[v]].reshape(shape))
     )
@@ -108,7 +108,7 @@ def completed(
     survey: Survey,
     network: Network,
     copies: int,
-    score: Criterion,
+    criterion: Criterion,
     memory: float,
     random: np.random.Generator,
     weight: float = 1.0,
@@ -131,4 +131,4 @@ def completed(
         states[:, some] = solver.rows(
             states[:, some], task=TRACE | RANDOM, key=int(random.integers(2**62))
         ).picks
-    return Scorer(states, survey.sizes, weights, score, weight / copies if weights is None else weight)
+    return Scorer(states, survey.sizes, weights, criterion, weight / copies if weights is None else weight)
