@@ -41,6 +41,8 @@ def read(path: FilePath, let: Mapping[str, Any] | None = None, encoding: str | N
     if let and kind != "ddm":
         raise ModelError(f"{file} has no `let` to override: only a .ddm file has them")
     source = read_text(file, encoding)
+    if kind != "ddm" and not source.text.strip():
+        raise ModelError("the file is empty", source.locate(0))
     if kind == "bif" and source.text[:100].lstrip().startswith("<"):
         kind = "xmlbif"  # Weka and others call XMLBIF files .bif too.
     if kind == "xmlbif" and "opsa-mef" in source.text and _FAULT_TREE.search(source.text):

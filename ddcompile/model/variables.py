@@ -58,9 +58,18 @@ def as_state(value: Any) -> State:
     return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else str(value)
 
 
+def as_typed(text: str) -> str:
+    """Without what no reader can see: its accents are composed, and its no-break spaces are plain ones."""
+    return (
+        text
+        if text.isascii()
+        else unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
+    )
+
+
 def spelling(value: object) -> str | int | float:
     """What is left of a name or state without its case, its surrounding spaces and its type."""
-    text = unicodedata.normalize("NFC", str(as_state(value))).strip().casefold()
+    text = as_typed(str(as_state(value))).strip().casefold()
     if text[:1].isalpha() or "_" in text:  # Python reads 1_000 as a number; people do not.
         return text
     for parse in (int, float):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from ddcompile.errors import DataError
 from ddcompile.model.bins import bin_states
-from ddcompile.model.variables import State, Variable, as_state, is_null, spelling
+from ddcompile.model.variables import State, Variable, as_state, as_typed, is_null, spelling
 from ddcompile.tables import binning, cells, measurements
 from ddcompile.tables.ambiguities import refuse_totals
 from ddcompile.tables.blocks import Block, is_instance
@@ -121,7 +120,7 @@ class ColumnValues:
             return None
         if not isinstance(state, str):
             return state
-        text = unicodedata.normalize("NFC", cells.unquoted(state))
+        text = as_typed(cells.unquoted(state))
         declared = text.casefold() == "none" or (self.categorical and text.isalpha())
         return text if declared or not cells.is_missing_word(text) else None
 

@@ -54,12 +54,21 @@ def _by_shape(rows: Sequence[Sequence[str]]) -> int:
     widths = list(map(filled, rows))
     usual = statistics.median_high(list(filter(None, widths)) or [0])
     header = next((i for i, width in enumerate(widths) if width >= max(usual - 1, min(usual, 2))), 0)
+    if (
+        header
+        and _heads(rows[header - 1], rows[header])
+        and not _names_columns(rows[header], rows[header + 1 :])
+    ):
+        return header - 1  # One name beside the row names, as pandas writes a series.
     widest = max(widths[: header + 1], default=0)
     for position in range(header + 1, len(rows)):
+        cells, below = rows[position], rows[position + 1 :]
         if (
             widths[position] > widest
-            and not _heads(rows[header], rows[position])
-            and _names_columns(rows[position], rows[position + 1 :])
+            and not _heads(rows[header], cells)
+            # Else it is a case with a remark, in a column that has no name.
+            and (len(cells) > len(rows[header]) or any(filled(row) > widest for row in below))
+            and _names_columns(cells, below)
         ):
             header = position
         widest = max(widest, widths[position])
@@ -68,8 +77,8 @@ def _by_shape(rows: Sequence[Sequence[str]]) -> int:
 
 def _heads(names: Sequence[str], cells: Sequence[str]) -> bool:
     """Whether there is a name over each filled cell after the first, which may be the row's own name."""
-    below = [position for position, cell in enumerate(cells) if cell][1:]
-    return all(position < len(names) and names[position] for position in below)
+    others = [position for position, cell in enumerate(cells) if cell][1:]
+    return bool(others) and all(position < len(names) and names[position] for position in others)
 
 
 def _names_columns(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import datetime
 import re
-import unicodedata
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ddcompile.engine.records import number_records
-from ddcompile.model.variables import as_state, is_null, spelling
+from ddcompile.model.variables import as_state, as_typed, is_null, spelling
 from ddcompile.tables import cells
 from ddcompile.tables.blocks import Column, to_arrow
 from ddcompile.tables.cells import Notation
@@ -38,7 +37,7 @@ def case_numbers(column: Column, notation: Notation, refuse: Refuse) -> tuple[np
         return cases, column[firsts].astype(np.int64) if small else tuple(map(str, column[firsts]))
     values, codes = factorize([column])
     names = [None if is_null(v) else cells.unquoted(v) if isinstance(v, str) else as_state(v) for v in values]
-    names = [unicodedata.normalize("NFC", name) if isinstance(name, str) else name for name in names]
+    names = [as_typed(name) if isinstance(name, str) else name for name in names]
     words = {name for name in names if isinstance(name, str) and not name.isdecimal()}
     # Among names NA is a country, and among numbers it is a missing cell.
     missing = {None, "", *(words if all(map(cells.is_missing_word, words)) else ())}

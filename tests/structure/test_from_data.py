@@ -321,3 +321,28 @@ def test_a_row_of_rare_words_is_not_taken_for_the_header(tmp_path):
     )
     with pytest.warns(UserWarning, match="unnamed"):
         assert ddc.Model.from_data(path).variables == {"Colour": ("pink", "red"), "Size": ("big", "tiny")}
+
+
+def test_a_no_break_space_is_a_space():
+    table = {"City": ["New York", "New\xa0York", "Rome"]}
+    model = ddc.Model.from_data(table)
+    assert model.variables["City"] == ("New York", "Rome")
+    assert ddc.learn(model, table).log_evidence == pytest.approx(np.log(1 / 2 * 2 / 3 * 1 / 4))
+
+
+def test_one_name_beside_row_names(tmp_path):
+    pd.Series(["no", "yes"] * 6, name="Rain").to_csv(path := tmp_path / "t.csv")
+    with pytest.warns(UserWarning, match="unnamed"):
+        assert ddc.Model.from_data(path).variables == {"Rain": ("no", "yes")}
+
+
+def test_a_case_with_a_remark_is_not_taken_for_the_header(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Rain,Wet,\nhail,soaked,check\n" + "no,no,\nyes,yes,\n" * 3)
+    with pytest.warns(UserWarning, match="unnamed"):
+        assert ddc.Model.from_data(path).variables["Rain"] == ("hail", "no", "yes")
+
+
+def test_a_title_above_a_table_with_an_empty_column(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Garden, spring\nRain,Wet,Remarks\n" + "no,no,\nyes,yes,\n" * 3)
+    with pytest.warns(UserWarning, match="empty"):
+        assert list(ddc.Model.from_data(path).variables) == ["Rain", "Wet"]
