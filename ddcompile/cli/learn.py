@@ -53,6 +53,12 @@ def learn(
         float | None,
         typer.Option(metavar="COUNT", help="First give every state of every row this pseudo-count."),
     ] = None,
+    strength: Annotated[
+        float | None,
+        typer.Option(
+            metavar="CASES", help="First centre a prior on each row's numbers, worth so many cases."
+        ),
+    ] = None,
     seed: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Makes a random method repeatable.")
     ] = None,
@@ -98,12 +104,15 @@ def learn(
     prior = ddc.load(model, let=constants(let))
     if output is not None:
         _check_format(output, prior.network)
-    if priors is not None:
-        prior = prior.with_priors(priors)
+    if priors is not None and strength is not None:
+        raise Error("--priors forgets the rows' numbers and --strength starts from them, so give only one")
+    if priors is not None or strength is not None:
+        prior = prior.with_priors(priors, strength=strength)
     elif not (prior.parameters or prior.network.gaussian):
         raise ddc.ModelError(
             f"{model} has nothing to learn, since all its probabilities are fixed; "
-            "add --priors 1 (with_priors in Python), or write dirichlet(...) in its rows"
+            "add --priors 1 to forget them or --strength 20 to start from them (with_priors in Python), "
+            "or write dirichlet(...) in its rows"
         )
     fit = ddc.learn(
         prior,

@@ -26,7 +26,7 @@ class _Answers(NamedTuple):
     exact: bool
     converged: bool
     remarks: list[str]
-    reasons: "Reasons | None" = None
+    reasons: "tuple[Reasons, ...]" = ()
 
 
 def query(
@@ -62,6 +62,10 @@ def query(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="A candidate for --next-test, and its cost."),
     ] = None,
+    interval: Annotated[
+        str | None,
+        typer.Option(metavar="EVENT", help="Add a fit's 95% interval for the probability of this event."),
+    ] = None,
     as_json: AsJson = False,
     let: Let = None,
     memory: Memory = None,
@@ -80,6 +84,8 @@ def query(
     if cost and next_test is None:
         raise Error("--cost is for the candidates of --next-test, which was not given")
     source = read_source(model, memory, let)
+    if interval is not None and source.fit is None:
+        raise Error(f"--interval needs a fit, saved as .ddf; ddcompile learn makes one from {model}")
     reasoned = explain is not None or next_test is not None
     if do:
         from ddcompile.cli.reasons import intervened
@@ -123,7 +129,11 @@ def query(
     if reasoned:
         from ddcompile.cli.reasons import reasons
 
-        answers = answers._replace(reasons=reasons(posterior, explain, next_test, cost))
+        answers = answers._replace(reasons=(reasons(posterior, explain, next_test, cost),))
+    if interval is not None and source.fit is not None:
+        from ddcompile.cli.reasons import error_bar
+
+        answers = answers._replace(reasons=(*answers.reasons, error_bar(source.fit, interval, evidence, do)))
     if answers.log_evidence is None:
         typer.echo("P(evidence) is left out: it needs ln Z, which is too wide to compute.", err=True)
     print(_json(answers, posterior, source) if as_json else _text(answers, posterior, evidence, bool(target)))
@@ -160,8 +170,8 @@ def _json(answers: _Answers, posterior: "Posterior", source: Source) -> str:
         result |= {"map": dict(answers.best), "map_log_probability": finite(answers.best.log_probability)}
     if answers.entropy is not None:
         result["entropy"] = finite(answers.entropy)
-    if answers.reasons is not None:
-        result |= answers.reasons.fields
+    for reasons in answers.reasons:
+        result |= reasons.fields
     # A measured variable may come from draws of the parameters, where all else is exact.
     exact = answers.exact and all(getattr(marginal, "exact", True) for marginal in answers.marginals.values())
     if source.fit is not None or not exact:
@@ -188,6 +198,6 @@ def _text(answers: _Answers, posterior: "Posterior", evidence: dict[str, object]
     ]
     if answers.best is not None:
         sections += text.explanation_sections(answers.best, answers.best.log_probability)
-    if answers.reasons is not None:
-        sections += answers.reasons.sections
+    for reasons in answers.reasons:
+        sections += reasons.sections
     return as_text(sections, bars=terminal)

@@ -1,4 +1,4 @@
-"""The options of `query` that intervene, explain and choose the next test."""
+"""The options of `query` that intervene, explain, choose the next test and put an error bar on an answer."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,12 +10,13 @@ from ddcompile.errors import Error, EvidenceError
 from ddcompile.model.interventions import intervene
 
 if TYPE_CHECKING:
-    from ddcompile import Posterior
+    from ddcompile import Fit, Posterior
+    from ddcompile.model.network import Network
     from ddcompile.render.sheets import Section
 
 
 class Reasons(NamedTuple):
-    """What --explain and --next-test add to the JSON, and to the text."""
+    """What an option adds to the JSON, and to the text."""
 
     fields: dict[str, Any]
     sections: list["Section"]
@@ -44,7 +45,7 @@ def reasons(
     found: dict[str, Any] = {}
     sections: list[Section] = []
     if event is not None:
-        asked = _event(posterior, event)
+        asked = _event(posterior.answers.network, event, "--explain")
         weights: Ranking = posterior.explain(asked)
         chance = posterior.probability(asked)
         found |= {"event_probability": chance, "explain": {name: finite(w) for name, w in weights.items()}}
@@ -58,11 +59,22 @@ def reasons(
     return Reasons(found, sections)
 
 
-def _event(posterior: "Posterior", word: str) -> Any:
+def error_bar(fit: "Fit", event: str, evidence: dict[str, object], do: list[str] | None) -> Reasons:
+    """The posterior of the event's probability, over the fit's parameters."""
+    from ddcompile.cli.results import estimate_json
+    from ddcompile.render.text import estimate_sections
+
+    network = fit.prior.network
+    asked = _event(network, event, "--interval")
+    estimate = fit.probability(asked, given=evidence, do=read_evidence(network, do) or None)
+    sections = estimate_sections({f"P({event} | evidence)": estimate}, "over the parameters")
+    return Reasons({"interval": estimate_json(estimate)}, sections)
+
+
+def _event(network: "Network", word: str, option: str) -> Any:
     """NAME=STATE as evidence is written, or else a test in the language."""
-    network = posterior.answers.network
     try:
-        found = read_evidence(network.closed("--explain"), [word])
+        found = read_evidence(network.closed(option), [word])
     except EvidenceError:
         if "=" in word.replace("==", "").replace("!=", ""):
             raise

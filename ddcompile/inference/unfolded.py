@@ -77,7 +77,7 @@ def draw_circuit(
     if focus.step is None and (small := _small(compiled)):
         explanation = _explanation(conditioned) if conditioned else None
         return draw_nodes(*small, around, focus.depth, evidence, explanation, caption)
-    solver = compiled.resident
+    solver = compiled.resident if compiled.coupled else _with_indicators(compiled, evidence)
     try:
         if compiled.coupled:
             solver = compiled.program(compiled.assignments, evidence).reusable().solver
@@ -101,6 +101,16 @@ def draw_circuit(
     return draw_terms(solver, part, evidence, caption)
 
 
+def _with_indicators(compiled: Compiled, evidence: Evidence) -> Solver:
+    """The resident solver, or if it is partial and the evidence is on other gates, one that has those too."""
+    resident = compiled.resident
+    indicators = {*resident.request.indicators, *evidence.known, *evidence.likelihoods}
+    if indicators <= resident.places.keys() or not isinstance(resident.plan, Plan):
+        return resident
+    request = Request(tuple(sorted(indicators)), compiled.always_observed & indicators)
+    return compiled.solver_for(compiled.lowered.graph, request, 0.0)
+
+
 def step_excerpt(solver: Solver, number: int, conditioned: Conditioned | None) -> Excerpt:
     """The step with this number, counting from one. Of a plan in slices, it is in the slice of the MAP assignment."""
     plan = solver.plan
@@ -113,11 +123,6 @@ def step_excerpt(solver: Solver, number: int, conditioned: Conditioned | None) -
         return excerpt(plan, step, in_slice, None, None)
 
     compiled, evidence = conditioned.compiled, conditioned.evidence
-    if absent := {*evidence.known, *evidence.likelihoods} - solver.places.keys():
-        names = listing([compiled.network.names[variable] for variable in sorted(absent)])
-        raise EvidenceError(
-            f"this circuit has no indicators for {names}, so its steps cannot show that evidence"
-        )
     explanation = None
     with contextlib.suppress(TooLargeError):
         explanation = _explanation(conditioned)

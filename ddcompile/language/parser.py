@@ -342,6 +342,8 @@ def _advice(previous: Token, token: Token, expected: set[str], where: Location, 
         return "; rows are separated by a new line or ';', and not by a comma"
     if token.type == "OPEN" and previous.type == "IN":
         return "; states go in braces, as in {no, yes}"
+    if previous.text == ".." and where.text.split()[:1] in (["variable"], ["input"]):
+        return "; whole numbers with no upper end are written in count"
     if token.type == "IN" and after_operand:
         return "; a test for several states is written X == a or X == b"
     starts_line = previous.type == "NAME" and where.text.split()[:1] == [previous.text]

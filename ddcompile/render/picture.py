@@ -149,5 +149,7 @@ def _converted(drawing: str, kind: str) -> bytes:
         ) from error
     if kind == "pdf":
         return vl_convert.svg_to_pdf(drawing)
+    # The background ends within the last pixel, which would come out grey.
+    drawing = drawing.replace('fill="white" stroke="none"', 'fill="white" stroke="white" stroke-width="2"', 1)
     width, height = (points * 4 / 3 for points in _size(drawing))
     return vl_convert.svg_to_png(drawing, scale=min(1.5, math.sqrt(MOST_PIXELS / (width * height))))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ddcompile.compiler import tree
 from ddcompile.compiler.solver import Solver
-from ddcompile.errors import listing
+from ddcompile.errors import EvidenceError, listing
 from ddcompile.render.labels import Text, tooltip, wrapped
 from ddcompile.render.nodes import LAMBDA, TIMES, eliminated_names, table_name
 from ddcompile.render.parts import GLIMPSE, nearby, partial_caption
@@ -44,6 +44,12 @@ def draw_steps(
         seeds = [
             s for s in costs if asked.intersection(plan.variables(s)) or leaves.intersection(operands[s])
         ]
+        if not seeds:
+            names = listing([solver.graph.names[variable] for variable in sorted(around)])
+            raise EvidenceError(
+                f"no step of this circuit runs over {names}, which it compiles only on demand; "
+                "to draw that part, give it as evidence, or use compile(targets=[...])"
+            )
         shown = set(nearby(edges, seeds, depth, MOST_STEPS + 1))
     if len(shown) > MOST_STEPS:
         shown = set(nearby(edges, seeds, depth if around else math.inf, GLIMPSE))
@@ -55,16 +61,16 @@ def draw_steps(
     for step in sorted(shown):
         gone = eliminated_names(solver, step)
         over = [plan.shapes.names[variable] for variable in plan.variables(step, tree.KEPT)]
-        leaves_in = [name for operand in operands[step] if (name := _leaf_name(solver, operand))]
+        leaves_in = [line for operand in operands[step] for line in _leaf_lines(solver, operand)]
         observed = [
             solver.graph.names[v] for v in map(originals.__getitem__, plan.variables(step)) if v in known
         ]
         lines = [
             Text(f"step {numbers[step]}", BLUE, bold=True),
             Text(f"sum out {listing(gone, 3)}" if gone else "multiply", bold=True),
-            *(Text(f"{TIMES} {printable(name, 44)}", GREY) for name in leaves_in),
-            *(Text(line) for line in _listed("keeps", over)),
-            *(Text(line, VERMILION) for line in _listed("observed", observed)),
+            *(Text(line, GREY) for line in leaves_in),
+            *(Text(line) for line in _listed("keeps ", over)),
+            *(Text(line, VERMILION) for line in _listed("observed ", observed)),
             Text(counted(int(costs[step]), "multiply-add"), bold=True),
         ]
         shade = SHADES[int((costs[step] / costs[costliest]) ** 0.4 * (len(SHADES) - 0.01))]
@@ -87,20 +93,21 @@ def draw_steps(
     return picture.captioned(*caption, *legend, *partial_caption(len(shown), len(costs), "steps"))
 
 
-def _leaf_name(solver: Solver, tensor: int) -> str:
+def _leaf_lines(solver: Solver, tensor: int) -> list[str]:
     """Nothing for a step's result, or for the constant one."""
     selection, names = solver.selection, solver.graph.names
     if tensor < len(selection.inputs):
-        return f"{LAMBDA} {names[solver.request.indicators[selection.inputs[tensor][0]]]}"
+        return _listed(f"{TIMES} {LAMBDA} ", [names[solver.request.indicators[selection.inputs[tensor][0]]]])
     if tensor >= len(selection.inputs) + len(selection.tables):
-        return ""
+        return []
     table = selection.tables[tensor - len(selection.inputs)]
     opening, members, ending = table_name(table, [names[variable] for variable in table.scope])
-    return opening + ", ".join(members) + ending
+    opening = f"{TIMES} {printable(opening, 44)}"
+    return _listed(opening, members, ending) or [opening + ending]
 
 
-def _listed(heading: str, names: list[str]) -> list[str]:
+def _listed(opening: str, names: list[str], ending: str = "") -> list[str]:
     words = [printable(name, 28) for name in dict.fromkeys(names)]
     if len(words) > MOST_NAMES:
         words[MOST_NAMES - 1 :] = [f"and {len(words) - MOST_NAMES + 1} more"]
-    return wrapped(f"{heading} {words[0]}{', ' * (len(words) > 1)}", words[1:]) if words else []
+    return wrapped(f"{opening}{words[0]}{', ' * (len(words) > 1)}", words[1:], ending) if words else []

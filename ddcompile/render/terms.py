@@ -20,7 +20,14 @@ from ddcompile.render.style import GREY, counted
 def draw_terms(solver: Solver, excerpt: Excerpt, evidence: Evidence, caption: Sequence[str]) -> Picture:
     """Nodes have the ids step12_entry3, step12_entry3_term5 and leaf4_entry1, which any other excerpt shares."""
     drawing = _Drawing(solver, excerpt, evidence)
-    return draw_graph(drawing.nodes, drawing.edges, "LR", [*caption, *drawing.caption()])
+    picture = draw_graph(drawing.nodes, drawing.edges, "LR", [*caption, *drawing.caption()])
+    # Unframed clusters keep each sum beside its products, which would otherwise gather round a shared operand.
+    for result, products in drawing.products.items():
+        cluster = picture.part(f"cluster_{result}", label="", peripheries="0", margin="6")
+        for key in (result, *products):
+            cluster.node(key)
+        picture.subgraph(cluster)
+    return picture
 
 
 class _Drawing:
@@ -32,6 +39,7 @@ class _Drawing:
         self.numbers = plan.step_numbers
         self.nodes: dict[str, Node] = {}
         self.edges: list[tuple[str, str]] = []
+        self.products: dict[str, list[str]] = {}  # of each sum
         step = excerpt.step
         kept = plan.variables(step, KEPT)
         eliminated = plan.eliminated(step)
@@ -56,6 +64,7 @@ class _Drawing:
                     node = Node(PRODUCT, self._settings(eliminated, term))
                     self.nodes[product] = self._valued(node, methodcaller("term", term))
                     self.edges.append((product, result))
+                    self.products.setdefault(result, []).append(product)
                 self.edges += ((self._add_operand(operand, term), product) for operand in operands)
 
     def _place(self, variables: list[int], states: States) -> int:

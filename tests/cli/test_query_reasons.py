@@ -4,6 +4,7 @@ import json
 import math
 
 import pytest
+from scipy import stats
 from typer.testing import CliRunner
 
 import ddcompile as ddc
@@ -91,9 +92,26 @@ def test_an_intervention_on_a_fit(tmp_path, method):
         (["--do", "Ill=no:0.5"], "add to 0.5"),
         (["--explain", "Ill=maybe"], "no state 'maybe'"),
         (["--cost", "Scan=3"], "--next-test"),
+        (["--interval", "Ill=yes"], "needs a fit"),
         (["--next-test", "Ill", "--cost", "Scan"], "a name and a number"),
     ],
 )
 def test_bad_input(clinic, words, cause):
     with pytest.raises(ddc.Error, match=cause):
         run(clinic, *words)
+
+
+def test_an_error_bar_on_an_expert_s_answer_is_that_of_the_beta(clinic, tmp_path):
+    fit = tmp_path / "clinic.ddf"
+    learn = ["learn", str(clinic), "--strength", "20", "--seed", "0", "-o", str(fit)]
+    CliRunner().invoke(app, learn, catch_exceptions=False)
+    for words, right in (
+        (["Ill=yes", "--interval", "Blood=yes"], stats.beta(16, 4)),
+        (["--do", "Ill=no", "--interval", "Blood == yes", "-t", "Scan"], stats.beta(8, 12)),
+    ):
+        found = ask(fit, *words)["interval"]
+        assert [found["mean"], found["std"]] == pytest.approx([right.mean(), right.std()], abs=0.01)
+        assert found["interval"] == pytest.approx(right.interval(0.95), abs=0.02)
+    assert "P(Blood=yes | evidence)" in run(fit, "Ill=yes", "--interval", "Blood=yes")
+    with pytest.raises(ddc.Error, match="only one"):
+        CliRunner().invoke(app, [*learn, "--priors", "1"], catch_exceptions=False)

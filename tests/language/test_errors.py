@@ -38,6 +38,7 @@ SYNTAX = [
     ("A @-> X", "Child | Parent"),
     ("@P(X) = [0.5, 0.5]", "Child | Parent"),
     ("variable Y in @[a, b]", "in braces"),
+    ("variable Y in 0..@", "in count"),
     ("Y = D @in {0, 1}", "X == a or X == b"),
     ("variable Y in {very @low, high}", "needs quotes"),
     ("variable Y in {@<40, older}", "needs quotes"),

@@ -1,5 +1,6 @@
 """One step of a circuit, read back from its SVG and compared with enumeration."""
 
+import io
 import itertools
 import math
 import re
@@ -12,6 +13,7 @@ import pytest
 from render.test_pictures import ROOT, SVG, chain, lines, thick
 
 import ddcompile as ddc
+from ddcompile.inference import unfolded
 
 
 class Drawn(NamedTuple):
@@ -233,3 +235,77 @@ def test_a_grid_s_positions_do_not_pass_for_values():
     circuit = ddc.load(ROOT / "models" / "ordered.ddm").compile()
     sources = "".join(circuit.render(step=step + 1).source for step in range(step_count(circuit)))
     assert "low_rate=(state 0)" in sources and "low_rate=0" not in sources
+
+
+def test_a_sum_s_products_stand_together():
+    circuit, sums = loopy((2, 3, 2, 2, 2))[0].compile(), 0
+    for step in range(1, step_count(circuit) + 1):
+        places = re.findall(r"node (\w+)_term\d+ \S+ (\S+)", circuit.render(step=step).pipe("plain").decode())
+        owners = [owner for owner, _ in sorted(places, key=lambda place: float(place[1]))]
+        assert len(list(itertools.groupby(owners))) == len(set(owners))
+        sums += len(set(owners))
+    assert sums > 10
+
+
+def test_a_wide_family_s_names_are_whole():
+    parents = [f"{side}_ventricle" for side in ("left", "right", "third", "fourth")]
+    model = ddc.parse(
+        f"variable Pressure, {', '.join(parents)} in 0..3\n{', '.join(parents)} ~ uniform\n"
+        f"Pressure | {', '.join(parents)} ~ [0.1, 0.2, 0.3, 0.4]"
+    )
+    assert f"P(Pressure | {', '.join(parents)})" in model.compile().render().source.replace(r"\n", " ")
+
+
+@pytest.fixture(scope="module")
+def partial():
+    """A gate for each pair of coins, which is too wide to have indicators on them all."""
+    circuit = ddc.parse("""
+        for i in 1..30 { variable S[i] in 0..1; S[i] ~ [0.4, 0.6] }
+        for i in 2..30 { for j in 1..i - 1 { Same[i, j] = S[i] == S[j] } }
+    """).compile(memory=2**22)
+    assert "ready for" in str(circuit)
+    return circuit
+
+
+@pytest.mark.parametrize(
+    ("finding", "root", "derivative"), [(True, 0.52, 0.48), ({False: 0.5, True: 1}, 0.76, 0.48)]
+)
+def test_evidence_on_a_partial_circuit_s_gate_is_drawn(partial, finding, root, derivative):
+    evidence = {"Same[3,2]": finding}
+    step = int(re.search(r'"step (\d+)\\n[^"]*λ Same\[3,2\]', partial.render(evidence=evidence).source)[1])
+    nodes = {node.words: node for node in read(partial.render(evidence=evidence, step=step))[0].values()}
+    false, true = (
+        next(node for words, node in nodes.items() if words.startswith(f"λ Same[3,2]={state}"))
+        for state in (False, True)
+    )
+    assert close(false.derivative, derivative)
+    assert close(false.value * false.derivative + true.value * true.derivative, root)
+    assert true.in_map and not false.in_map
+
+
+def test_a_gate_that_is_not_compiled_is_not_drawn_as_an_empty_picture(partial):
+    with pytest.raises(ddc.EvidenceError, match=r"no step of this circuit runs over Same\[3,2\]"):
+        partial.render(around="Same[3,2]")
+    assert "λ Same[3,2]" in partial.render(evidence={"Same[3,2]": True}, around="Same[3,2]").source
+
+
+def test_values_are_drawn_where_the_map_is_too_expensive(monkeypatch):
+    def refuse(*_):
+        raise ddc.TooLargeError("the search for the best explanation passed its limit")
+
+    circuit, evidence = loopy((2, 3, 2, 2, 2))[0].compile(), {"D": 1}
+    step = step_count(circuit)
+    marked = read(circuit.render(evidence=evidence, step=step))[0]
+    monkeypatch.setattr(unfolded, "explanations", refuse)
+    nodes, words = read(circuit.render(evidence=evidence, step=step))
+    assert "too expensive to find" in words and "Thick lines" not in words
+    assert nodes == {key: node._replace(in_map=False) for key, node in marked.items()}
+
+
+def test_a_png_is_white_to_its_edges():
+    pytest.importorskip("vl_convert")
+    image = pytest.importorskip("matplotlib.image")
+    circuit = chain(3).compile()
+    for step in range(1, 4):
+        pixels = image.imread(io.BytesIO(circuit.render(step=step).pipe("png")))
+        assert (pixels[:, [0, -1]] == 1).all() and (pixels[[0, -1]] == 1).all()
