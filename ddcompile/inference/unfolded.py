@@ -93,6 +93,11 @@ def draw_circuit(
             f"this circuit is {solver.plan.method}, which has no steps of elimination to draw",
             advice="Draw the model, or compile a part of it with compile(targets=[...]).",
         )
+    if compiled.partial and len(solver.places) < len(compiled.everything):
+        caption = [
+            *caption,
+            "A variable with no indicator here is compiled when it is asked about or observed.",
+        ]
     if focus.step is None:
         return draw_steps(solver, around, focus.depth, {*evidence.known, *compiled.always_observed}, caption)
     part = step_excerpt(solver, focus.step, conditioned)
@@ -108,7 +113,13 @@ def _with_indicators(compiled: Compiled, evidence: Evidence) -> Solver:
     if indicators <= resident.places.keys() or not isinstance(resident.plan, Plan):
         return resident
     request = Request(tuple(sorted(indicators)), compiled.always_observed & indicators)
-    return compiled.solver_for(compiled.lowered.graph, request, 0.0)
+    try:
+        return compiled.solver_for(compiled.lowered.graph, request, 0.0)
+    except TooLargeError as error:
+        raise error.reworded(
+            "a circuit with an indicator for each of these findings is too wide to draw",
+            advice="Draw it with fewer findings, or draw the posterior.",
+        ) from None
 
 
 def step_excerpt(solver: Solver, number: int, conditioned: Conditioned | None) -> Excerpt:

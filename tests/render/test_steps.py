@@ -289,6 +289,13 @@ def test_a_gate_that_is_not_compiled_is_not_drawn_as_an_empty_picture(partial):
     assert "λ Same[3,2]" in partial.render(evidence={"Same[3,2]": True}, around="Same[3,2]").source
 
 
+def test_a_partial_circuit_says_what_it_leaves_out(partial):
+    assert "compiled when it is asked about" in caption(partial.render())
+    evidence = {f"Same[{i},{j}]": True for i in range(2, 31) for j in range(1, i)}
+    with pytest.raises(ddc.TooLargeError, match="too wide to draw"):
+        partial.render(evidence=evidence)
+
+
 def test_values_are_drawn_where_the_map_is_too_expensive(monkeypatch):
     def refuse(*_):
         raise ddc.TooLargeError("the search for the best explanation passed its limit")
