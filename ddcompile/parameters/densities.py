@@ -65,7 +65,7 @@ class DensityFactor(NamedTuple):
 
     Unless it has one peak along each axis, it is one product with a `highest` (see `LogDensity`), and each row is
     searched for what may hide between the points. Along the axes in `apart` it is concave in the parameter's value,
-    though its product with the other factors is not. So there its own chords bound it.
+    though its product with the other factors is not. So it stays a table of its own, with its own envelope.
     """
 
     scope: Scope
@@ -97,41 +97,7 @@ class DensityFactor(NamedTuple):
                     )
                 logs += np.where((total == 0) | (factor == 0), 0, total * factor)
         logs = defined(logs)
-        if upper is None and points.enclosing and not self.apart.keys().isdisjoint(self.scope):
-            upper = self._above_chords(points, logs)
         return Enclosed(self.scope, logs, logs if upper is None else np.maximum(defined(upper), logs))
-
-    def _above_chords(self, points: Points, logs: np.ndarray) -> np.ndarray:
-        """A concave function's bound, but no higher than its peak may be."""
-        places, upper = tuple(points.adaptive(self.scope)), logs
-        for place in places:
-            if (axis := self.scope[place]) in self.apart:
-                spacings = points.adaptive_grid(axis).spacings_of(
-                    self.apart[axis].values(points.logits(axis))
-                )
-                spacings = np.where(spacings > 0, spacings, np.nan)
-                # As in the envelope, a lift of less than a nat is left to the rule's own error.
-                heights = _extended_chords(np.moveaxis(logs, place, -1), spacings) - 1
-                upper = np.fmax(upper, np.moveaxis(heights, -1, place))
-        best = points.nearby(np.logical_or, logs == logs.max(axis=places, keepdims=True), self.scope)
-        return np.fmin(upper, np.where(best, upper, -np.inf).max(axis=places, keepdims=True))
-
-
-def _extended_chords(logs: np.ndarray, spacings: np.ndarray) -> np.ndarray:
-    """Along the last axis, one end of each interval raised to the line through the two points beyond its other end.
-
-    These are heights and not lifts, since a lift in a far tail would cancel every digit of the logarithm.
-    """
-    edge = np.full((*logs.shape[:-1], 1), np.nan)
-    with np.errstate(all="ignore"):
-        slopes = np.diff(logs) / spacings
-        forward = logs[..., :-1] + np.concatenate([edge, slopes[..., :-1]], axis=-1) * spacings
-        backward = logs[..., 1:] - np.concatenate([slopes[..., 1:], edge], axis=-1) * spacings
-        forward, backward = (np.where(np.isfinite(side), side, np.inf) for side in (forward, backward))
-        ahead = forward - logs[..., 1:] <= backward - logs[..., :-1]
-    ends = np.concatenate([edge, np.where(ahead & (forward < np.inf), forward, np.nan)], axis=-1)
-    starts = np.concatenate([np.where(~ahead & (backward < np.inf), backward, np.nan), edge], axis=-1)
-    return np.fmax(ends, starts)
 
 
 def costs(symbols: Symbols, log: Expression, rows: int, enclosing: bool) -> Iterator[tuple[Scope, float]]:

@@ -29,7 +29,11 @@ CROWDED_ERROR = 0.05  # of a crowded box's weight; it is counted for each of two
 
 class Envelope:
     """One table of the envelope. `sharing` says how many smooth tables each grid is in, and `crossed` has the grids
-    that a boundary crosses. A `general` integrand has densities, and grids that reach values of any size."""
+    that a boundary crosses. A `general` integrand has densities, and grids that reach values of any size.
+
+    Tables that are log-concave on different scales may multiply to several modes. Along such grids, `scales` has the
+    points' values on the scale of this one.
+    """
 
     def __init__(
         self,
@@ -38,6 +42,7 @@ class Envelope:
         sharing: Mapping[int, int] | None = None,
         crossed: frozenset[int] = frozenset(),
         general: bool = False,
+        scales: Mapping[int, np.ndarray] | None = None,
     ) -> None:
         self.scope: Scope = table.scope
         self.logs = table.upper
@@ -67,6 +72,25 @@ class Envelope:
             excess = _together(table, excesses, general)
             self.logs = self.logs + excess
             self.raised = excess if self.raised is None else self.raised + excess
+        if scales:
+            self._raise_peak(table.logs, {self.axes[a]: grids[a].spacings_of(scales[a]) for a in scales})
+
+    def _raise_peak(self, logs: np.ndarray, spacings: Mapping[int, np.ndarray]) -> None:
+        """Raise the table around its best point, to the bound that a concave function has along these places.
+
+        The other tables may favour its peak by any number of nats, so unlike a lift this has no limit.
+        """
+        heights = logs
+        for place, apart in spacings.items():
+            chords = _extended_chords(np.moveaxis(logs, place, -1), np.where(apart > 0, apart, np.nan))
+            # As with the lifts, less than a nat is left to the rule's own error.
+            heights = np.fmax(heights, np.moveaxis(chords - 1, -1, place))
+        heights = np.where(_around_best(logs, tuple(self.axes.values())), heights, logs)
+        with np.errstate(invalid="ignore"):
+            added = np.fmax(heights - self.logs, 0)
+        self.logs = np.maximum(self.logs, heights)
+        self.hidden = added if self.hidden is None else self.hidden + added
+        self.raised = added if self.raised is None else self.raised + added
 
     def crossed(self, plane: Scope) -> np.ndarray:
         """Of a level set's CPT: whether each box of the plane has more than one state."""
@@ -89,15 +113,36 @@ def _together(table: Enclosed, excesses: Mapping[int, np.ndarray], general: bool
         # Far out, chords extend to any height. To be refined, a place need only be as high as the best one may be.
         places = tuple(excesses)
         total = total * SHORT_OF_ROUNDING
-        best = neighbourhood(np.logical_or, logs == logs.max(axis=places, keepdims=True), places)
         # The limit is the whole table's, since one state's grid may have missed its peak by any number of nats.
         heights = np.minimum(logs + total, logs.max() + HIGHEST_LIFT)
-        ceiling = np.where(best, heights, -np.inf).max(axis=places, keepdims=True)
+        ceiling = np.where(_around_best(logs, places), heights, -np.inf).max(axis=places, keepdims=True)
         with np.errstate(invalid="ignore"):
             return np.fmin(total, (ceiling - logs) * SHORT_OF_ROUNDING)
     if len(table.scope) > 1 and table.logs.max() < 1e-9:  # These are probabilities, so none passes one.
         total = np.minimum(total, np.maximum(-logs, 0))
     return total
+
+
+def _around_best(logs: np.ndarray, places: tuple[int, ...]) -> np.ndarray:
+    """Whether each entry is the highest along these places, or next to it."""
+    return neighbourhood(np.logical_or, logs == logs.max(axis=places, keepdims=True), places)
+
+
+def _extended_chords(logs: np.ndarray, spacings: np.ndarray) -> np.ndarray:
+    """Along the last axis, one end of each interval raised to the line through the two points beyond its other end.
+
+    These are heights and not lifts, since a lift in a far tail would cancel every digit of the logarithm.
+    """
+    edge = np.full((*logs.shape[:-1], 1), np.nan)
+    with np.errstate(all="ignore"):
+        slopes = np.diff(logs) / spacings
+        forward = logs[..., :-1] + np.concatenate([edge, slopes[..., :-1]], axis=-1) * spacings
+        backward = logs[..., 1:] - np.concatenate([slopes[..., 1:], edge], axis=-1) * spacings
+        forward, backward = (np.where(np.isfinite(side), side, np.inf) for side in (forward, backward))
+        ahead = forward - logs[..., 1:] <= backward - logs[..., :-1]
+    ends = np.concatenate([edge, np.where(ahead & (forward < np.inf), forward, np.nan)], axis=-1)
+    starts = np.concatenate([np.where(~ahead & (backward < np.inf), backward, np.nan), edge], axis=-1)
+    return np.fmax(ends, starts)
 
 
 def mark_crowded(fractions: Sequence[Envelope]) -> None:
@@ -171,21 +216,12 @@ def cell_errors(
     """From one downward pass. Each grid has an envelope of its own. The moments of those `shown` matter too."""
     sums = {axis: np.zeros((6, len(grid.widths))) for axis, grid in grids.items()}
     marginals: dict[int, np.ndarray] = {}
-    inflation = 0.0  # by Jensen's inequality, the log of the envelope's total is at most this much too high
-    added = 0.0  # by the union bound, at most this share of that total is not the integrand's
-    for envelope, logs in zip(envelopes, log_marginals, strict=True):
-        weights = np.exp(logs).reshape(envelope.logs.shape)
+    table_weights = [
+        np.exp(logs).reshape(e.logs.shape) for e, logs in zip(envelopes, log_marginals, strict=True)
+    ]
+    for envelope, logs, weights in zip(envelopes, log_marginals, table_weights, strict=True):
         if len(envelope.scope) == 1 and envelope.lifts:
             marginals[envelope.scope[0]] = logs
-        if envelope.raised is not None:
-            unbounded = envelope.raised == np.inf
-            mean = float((weights * np.where(unbounded, 0, envelope.raised)).sum())
-            mean += np.inf if weights[unbounded].sum() > 0.5 else 0
-            if envelope.general and mean > 1:
-                inflation += _table_inflation(logs, envelope.raised) / SHORT_OF_ROUNDING
-            else:
-                inflation += mean * ROUNDING_ROOM
-            added -= float((weights * np.expm1(-envelope.raised)).sum())
         hidden = None if envelope.hidden is None else weights * -np.expm1(-envelope.hidden)
         for axis, place in envelope.axes.items():
             along = functools.partial(np.sum, axis=tuple(p for p in range(weights.ndim) if p != place))
@@ -202,12 +238,51 @@ def cell_errors(
                 straddling += along(weights * envelope.outside)
                 if envelope.crowded is not None:
                     crowded += along(weights * envelope.outside * envelope.crowded)
-    if added < 0.9:
-        inflation = min(inflation, -math.log1p(-added))
+    inflation = _inflation(envelopes, log_marginals, table_weights)
     return {
         axis: _by_cell(grid, marginals[axis], sums[axis], inflation, axis in shown)
         for axis, grid in grids.items()
     }
+
+
+def _inflation(
+    envelopes: Sequence[Envelope], log_marginals: Sequence[np.ndarray], table_weights: Sequence[np.ndarray]
+) -> float:
+    """By how many nats the envelope's total may be too high."""
+    inflation = 0.0  # by Jensen's inequality
+    added = 0.0  # by the union bound, at most this share of the total is not the integrand's
+    for number, raised in _nested_lifts(envelopes).items():
+        weights, unbounded = table_weights[number], raised == np.inf
+        mean = float((weights * np.where(unbounded, 0, raised)).sum())
+        mean += np.inf if weights[unbounded].sum() > 0.5 else 0
+        if envelopes[number].general and mean > 1:
+            inflation += _table_inflation(log_marginals[number], raised) / SHORT_OF_ROUNDING
+        else:
+            inflation += mean * ROUNDING_ROOM
+        added -= float((weights * np.expm1(-raised)).sum())
+    return min(inflation, -math.log1p(-added)) if added < 0.9 else inflation
+
+
+def _nested_lifts(envelopes: Sequence[Envelope]) -> dict[int, np.ndarray]:
+    """How far the tables are raised, by their numbers. A general one's lift goes to the widest that holds its scope.
+
+    Two tables may each be left as they are just where the other is raised, so they inflate more together than apart.
+    """
+    found: dict[int, np.ndarray] = {}
+    holders: dict[int, list[int]] = defaultdict(list)  # by a variable of their scopes
+    for number, envelope in sorted(enumerate(envelopes), key=lambda pair: -len(pair[1].scope)):
+        if envelope.raised is None:
+            continue
+        scope = envelope.scope if envelope.general else ()
+        candidates = holders[scope[0]] if scope else ()
+        wider = next((n for n in candidates if set(scope) <= set(envelopes[n].scope)), None)
+        if wider is None:
+            found[number] = envelope.raised
+            for variable in scope:
+                holders[variable].append(number)
+        else:
+            found[wider] = found[wider] + aligned(envelope.raised, scope, envelopes[wider].scope)
+    return found
 
 
 def _table_inflation(log_marginal: np.ndarray, raised: np.ndarray) -> float:

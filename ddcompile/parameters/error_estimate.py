@@ -24,6 +24,7 @@ from ddcompile.parameters.envelope import CellErrors, Envelope, cell_errors, mar
 from ddcompile.parameters.formulas import Enclosed, Points
 from ddcompile.parameters.grids import AdaptiveGrid
 from ddcompile.parameters.integrand import Integrand, Tables, merged
+from ddcompile.parameters.reals import Support
 from ddcompile.parameters.tails import ConditionalMoments, comb_errors, tail_weights
 
 RARE = 0.2  # where a boundary is crossed, a less probable state gets a pass of its own
@@ -203,13 +204,20 @@ class ErrorEstimator:
             scope, logs, upper = points.summand(summand.formula)[1]
             off_and_on = (np.stack([np.zeros(logs.shape), side]) for side in (logs, upper))
             smooth.append(Enclosed((summand.switch, *scope), *off_and_on))
-        smooth = list(merged(smooth, points))
-        sharing = Counter(axis for table in smooth for axis in table.scope)
+        weights = [*((table, {}) for table in merged(smooth, points)), *tables.apart]
+        sharing = Counter(axis for table, _ in weights for axis in table.scope)
         crossed = frozenset(union(*(table.scope for table in tables.fractions)))
         fractions = [Envelope(table, adaptive) for table in tables.fractions]
         mark_crowded(fractions)
+        contested = {axis for _, supports in tables.apart for axis in supports}
+
+        def envelope(table: Enclosed, supports: Mapping[int, Support]) -> Envelope:
+            scales = {axis: points.logits(axis) for axis in table.scope if axis in contested}
+            scales |= {axis: support.values(scales[axis]) for axis, support in supports.items()}
+            return Envelope(table, adaptive, sharing, crossed, self.integrand.general, scales)
+
         return [
-            *(Envelope(table, adaptive, sharing, crossed, self.integrand.general) for table in smooth),
+            *(envelope(table, supports) for table, supports in weights),
             *(Envelope(table, {}) for table in tables.exact),
             *fractions,
         ]

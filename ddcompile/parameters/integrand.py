@@ -57,9 +57,13 @@ class GridSummand(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """`smooth` weights, one for each scope, and then the CPTs of the level sets of one stick and of several."""
+    """`smooth` weights, one for each scope, and then the CPTs of the level sets of one stick and of several.
+
+    The weights that are kept `apart` come with the axes in whose values they are log-concave (see `DensityFactor`).
+    """
 
     smooth: list[Enclosed]
+    apart: list[tuple[Enclosed, dict[int, Support]]]
     exact: list[Enclosed]
     fractions: list[Enclosed]
 
@@ -309,8 +313,14 @@ class Integrand:
         for tabulation, entries in self._tabulations:
             cases = float(np.abs(tabulation.cases).sum())
             weights.append(tabulation.over([_entry(points, entry, cases) for entry in entries], points.sizes))
-        weights += (each.over(points) for each in (*self._densities, *self.conjugates.values()))  # type: ignore[attr-defined]
-        tables = Tables(list(merged(weights, points)), [], [])
+        concave = defaultdict(list)
+        for density in self._densities:
+            apart = frozenset(pair for pair in density.apart.items() if pair[0] in density.scope)
+            (concave[apart] if apart and density.highest is None else weights).append(density.over(points))
+        weights += (conjugate.over(points) for conjugate in self.conjugates.values())
+        tables = Tables(list(merged(weights, points)), [], [], [])
+        for apart, alike in concave.items():
+            tables.apart.extend((table, dict(apart)) for table in merged(alike, points))
         for level_set in self.onto_grids.level_sets.values():
             if len(self.symbols.axes(level_set.function)) == 1:
                 tables.exact.append(level_sets.exact_table(level_set, points))
@@ -326,7 +336,7 @@ class Integrand:
             )
             for axis, grid in points.grids.items()
         }
-        for scope, logs, _ in tables.smooth:
+        for scope, logs, _ in (*tables.smooth, *(table for table, _ in tables.apart)):
             graph.add(TableFactor(scope, logs, logarithmic=True, source="parameters"))
         for scope, logs, _ in (*tables.exact, *tables.fractions):
             graph.add(TableFactor(scope, np.exp(logs), source="comparisons"))

@@ -194,6 +194,42 @@ def test_a_number_of_trials_that_rounding_left_short():
     assert given(text.format("count"), {"Y": 3}).marginal("p").mean == pytest.approx(0.8)
 
 
+@pytest.mark.parametrize(
+    ("prior", "row", "log_others", "count", "y", "sd"),
+    [
+        ("lognormal(0, 0.02)", "normal(1, 1)", stats.lognorm(0.02).logpdf, 1, 2e5, 328.913447),
+        ("uniform(0, 4e5)", "normal(0, m)", lambda m: 600 * stats.norm.logpdf(1, 0, m), 600, 1e5, 21347.2563),
+        (
+            "uniform(0, 5000)",
+            "normal(0, m)",
+            lambda m: 900 * stats.norm.logpdf(1, 0, m),
+            900,
+            1700,
+            457.622826,
+        ),
+    ],
+)
+def test_modes_that_thousands_of_nats_part(prior, row, log_others, count, y, sd):
+    text = f"parameter m ~ {prior}; variable Y, Z in real; Y ~ normal(m, {sd}); Z ~ {row}"
+    fit = learnt(text, Y=[y] * count, Z=[1.0] * count)
+    m = np.geomspace(0.5, 2 * y, 100_000)
+    weights = special.softmax(log_others(m) + count * stats.norm.logpdf(y, m, sd) + np.log(m))
+    assert 0.1 < weights[m < 10].sum() < 0.9
+    assert fit.parameters()["m"].mean == pytest.approx(weights @ m, rel=0.003)
+
+
+def test_a_logistic_regression_under_heavy_tailed_priors():
+    random = np.random.default_rng(0)
+    x = random.normal(size=60)
+    y = 1 * (2 * x + random.normal(size=60) > 0)
+    text = "parameter a, b ~ student_t(1, 0, 2.5); input X in real; variable Y in {0, 1}"
+    fit = learnt(f"{text}; Y | X ~ [1 - logistic(a + b * X), logistic(a + b * X)]", X=x, Y=y)
+    a, b = np.meshgrid(np.linspace(-4, 4, 81), np.linspace(0, 30, 151))
+    rows = special.log_expit((2 * y - 1) * (a[..., None] + b[..., None] * x)).sum(axis=-1)
+    weights = special.softmax(rows + stats.cauchy.logpdf([a, b], 0, 2.5).sum(axis=0))
+    assert fit.parameters()["b"].mean == pytest.approx((weights * b).sum(), abs=0.01)
+
+
 def test_a_support_that_ends_at_a_parameter():
     fit = learnt("parameter a ~ exponential(0.1); variable Y in real; Y ~ uniform(0, a)", Y=[1, 4, 2.5])
     total, first = (
