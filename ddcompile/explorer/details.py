@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ddcompile.errors import Error, EvidenceError
+from ddcompile.errors import Error, EvidenceError, listing
 from ddcompile.explorer import rows
 from ddcompile.model.dependences import parameters_used
 from ddcompile.model.findings import split_tests
@@ -161,11 +161,19 @@ class Details:
         kind = "discrete variable" if hybrid else "variable"
         scores = self.posterior.most_informative(name)
         telling = {other: score for other, score in scores.items() if score > NEGLIGIBLE}
-        if not telling:
-            yield _line(f"No other {kind} would tell anything about it.")
-            return
-        yield _line(f"Each {kind}'s mutual information with {name}, in nats:")
-        yield from _ranking(telling, str, ".3g")
+        settled = {name, *scores, *self.posterior.evidence, *self.network.inputs}
+        unscored = [
+            other
+            for other, each in variables.items()
+            if other not in settled and not (hybrid and each.measured)
+        ]
+        if telling:
+            yield _line(f"Each {kind}'s mutual information with {name}, in nats:")
+            yield from _ranking(telling, str, ".3g")
+        else:
+            yield _line(f"No other {kind}{' with a belief' * bool(unscored)} would tell anything about it.")
+        if unscored:  # They wait for an input or a decision, or the circuit is for other targets.
+            yield _line(f"Not ranked, since they have no belief here: {listing(unscored)}.")
 
     def _table(self, name: str) -> Iterator[Item]:
         yield from _items(self.subject.model().cpt(name), f"{name}=")

@@ -159,6 +159,10 @@ def test_a_circuit_for_some_targets_takes_evidence_on_the_other_variables(comman
     ddc.parse(TOY.text()).compile(targets=["V0"]).save(tmp_path / "part.ddc")
     client = command(tmp_path / "part.ddc")
     assert client.card("V3")["rows"] == [{"label": "s0", "state": 0}, {"label": "s1", "state": 1}]
+    assert client.details("V0")["What to observe next"] == [
+        {"line": "No other variable with a belief would tell anything about it."},
+        {"line": "Not ranked, since they have no belief here: V1, V2, V3."},
+    ]
     client.observe({"V3": 1})
     assert client.numbers("V0") == rounded(enumerated({"V3": "s1"}, ["V0"]))
 
@@ -167,6 +171,7 @@ def test_a_decision_shows_what_follows_from_an_option_and_the_best_policies():
     client = explored(ddc.load(MODELS / "oil_wildcatter.ddm"))
     assert {"line": "Expected utility = 22.5"} in client.details("Drill")["Best policies"]  # Raiffa's
     assert client.card("Result") == {"note": "needs Test"}
+    assert client.details("Oil")["What to observe next"][-1]["line"].endswith("here: Result.")
     client.observe({"Test": 1, "Result": 0})
     assert client.numbers("Oil") == rounded(np.array([0.05, 0.09, 0.1]) / 0.24)
     assert {"line": "Expected utility = 77.5"} in client.details("Profit")["Best policies"]

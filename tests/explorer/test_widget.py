@@ -63,6 +63,9 @@ def lab(tmp_path, monkeypatch):
     for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
         monkeypatch.setenv(name, str(tmp_path / name))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), os.pathsep)
+    themes = tmp_path / "JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab/apputils-extension"
+    themes.mkdir(parents=True)
+    (themes / "themes.jupyterlab-settings").write_text('{"theme": "JupyterLab Dark"}')
     token = secrets.token_hex()
     monkeypatch.setenv("JUPYTER_TOKEN", token)
     options = [
@@ -89,6 +92,9 @@ def test_the_widget_works_in_jupyterlab(lab):
     lab.keyboard.press("Control+Enter")
     view = View(lab)
     view.assert_shows({})
+    search = lab.get_by_role("combobox", name="Find a node")
+    colour = search.evaluate("field => getComputedStyle(field, '::placeholder').color")
+    assert max(map(int, re.findall(r"\d+", colour)[:3])) < 128  # The field stays white in the dark theme.
     view.click(view.state("V3", 1))
     view.assert_shows({"V3": "s1"})
     view.press(
