@@ -26,6 +26,13 @@ def inner(left: np.ndarray, right: np.ndarray) -> float:
     return float(left.dot(right) if len(left) < 8192 else np.einsum("i,i", left, right))
 
 
+def standard_deviation(values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """The values go along the first axis of `probabilities`. Nothing is squared, so any floats will do."""
+    halves = values / 2
+    deviations = np.subtract.outer(halves, halves @ probabilities)
+    return 2 * np.hypot.reduce(deviations * np.sqrt(probabilities), axis=0)
+
+
 def quantile(
     excess: Callable[[float], float],
     start: float,

@@ -16,6 +16,7 @@ from ddcompile.inference.rows import Rows, Scores, answer_count
 from ddcompile.model.cases import Cases, ColumnUsage
 from ddcompile.model.readonly import frozen
 from ddcompile.model.variables import Variable
+from ddcompile.numerics import standard_deviation
 from ddcompile.render.style import counted
 
 if TYPE_CHECKING:
@@ -206,7 +207,7 @@ class Batch:
         variable, answers = self._answers(name)
         if variable.measured:
             return answers[1]
-        return np.sqrt(((_numbers(variable)[:, None] - self.mean(name)) ** 2 * answers).sum(axis=0))
+        return standard_deviation(_numbers(variable), answers)
 
     def _answers(self, name: str) -> tuple[Variable, np.ndarray]:
         variable = self._backend.flat.variable(name)

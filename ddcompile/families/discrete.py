@@ -16,6 +16,7 @@ from ddcompile.families.arithmetic import Arithmetic, Real
 from ddcompile.families.family import Family
 from ddcompile.families.member import tail_probability
 from ddcompile.families.named import tails
+from ddcompile.numerics import quantile, standard_deviation
 
 MAX_FITTED_STATES = 10_000_000
 
@@ -41,12 +42,14 @@ class _Discrete(Family):
 
     def _quantile(self, side: int, tail: float) -> float:
         """The least count that reaches the lower tail (side 0) or leaves no more than the upper (side 1)."""
-        low, high = -1, math.inf
-        while high - low > max(1, low * 1e-16) and low < 1e307:
-            count = 2 * low + 2 if high == math.inf else (low + int(high)) // 2
-            mass = self._tails(count)[side]
-            low, high = (low, count) if (mass <= tail if side else mass >= tail) else (count, high)
-        return float(high)
+
+        def excess(count: float) -> float:
+            if count < 0:
+                return -1.0
+            mass = float(self._tails(int(count))[side])
+            return tail - mass if side else mass - tail
+
+        return quantile(excess, 0, 1, whole=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,7 +72,7 @@ class Categorical(_Discrete):
 
     @property
     def std(self) -> float:
-        return math.sqrt(self.probabilities @ (np.arange(len(self.probabilities)) - self.mean) ** 2)
+        return float(standard_deviation(np.arange(len(self.probabilities)), self.probabilities))
 
     def statistics(self, x: ArrayLike) -> np.ndarray:
         values = super().statistics(x)

@@ -12,6 +12,7 @@ import numpy as np
 from ddcompile.errors import EvidenceError, listing
 from ddcompile.model.readonly import ReadOnlyDict
 from ddcompile.model.variables import Matcher, State, Variable
+from ddcompile.numerics import standard_deviation
 from ddcompile.render.sheets import Section, Tabular
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ class Marginal(Tabular, Mapping[Any, float]):
 
     @property
     def std(self) -> float:
-        return math.sqrt((self._numbers - self.mean) ** 2 @ self.probabilities)
+        return float(standard_deviation(self._numbers, self.probabilities))
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """The lowest and highest states that leave at most (1 - level) / 2 in each tail."""

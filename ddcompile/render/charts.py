@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import cast
 
+from ddcompile.numerics import standard_deviation
 from ddcompile.render.labels import Bar, ColumnChart, Line, Text
 from ddcompile.render.style import BLUE, GREY, printable
 from ddcompile.render.summaries import (
@@ -37,7 +37,7 @@ def chart(belief: Belief, colour: str = BLUE) -> list[Line]:
         ColumnChart(
             [height / max(heights) for height in heights], f"{firsts[0]:.6g}", f"{lasts[-1]:.6g}", colour
         ),
-        Text(f"mean {mean:.4g}, std {math.sqrt((values - mean) ** 2 @ probabilities):.3g}"),
+        Text(f"mean {mean:.4g}, std {standard_deviation(values, probabilities):.3g}"),
     ]
 
 

@@ -156,3 +156,9 @@ def test_large_terms_that_cancel_leave_an_expectation_its_digits():
     assert posterior.expectation(f"{differences} + 0.001") == pytest.approx(0.001, rel=1e-9)
     total = " + ".join(f"V[{i}]" for i in range(1, 31))
     assert posterior.expectation(f"{total} - 3e13") == pytest.approx(48, rel=1e-12)
+
+
+@pytest.mark.parametrize("size", [1e-300, 1e300, 1.5e308])
+def test_the_spread_of_states_whose_squares_are_no_floats(size):
+    circuit = ddc.parse(f"variable X in {{{-size}, {size}}}; X ~ [0.1, 0.9]").compile()
+    assert circuit.given().marginal("X").std / size == pytest.approx(0.6)
