@@ -24,6 +24,7 @@ from ddcompile.gradients.tape import BLOCK, Tape
 INSTRUCTION_WORK = 6
 ENTRY_WORK = {
     tape.EXP: 1,
+    tape.EXP_REMAINDER: 2,
     tape.LOG: 1.5,
     tape.LOG1P: 2,
     tape.SOFTPLUS: 3,
@@ -35,6 +36,7 @@ PLAIN_ENTRY_WORK = 0.3
 OPERAND_WORK = 3  # in the data circuit, up and down
 
 _SLOPED = {
+    tape.EXP_REMAINDER: 1,
     tape.LOG: 1,
     tape.LOG1P: 1,
     tape.SOFTPLUS: 1,

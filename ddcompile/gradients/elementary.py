@@ -27,6 +27,7 @@ _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 # Coefficients, in pairs from the highest power down.
 _EXPONENTIAL = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_REMAINDER = _EXPONENTIAL[:-2]
 _ARTANH = tuple(2 / (2 * power + 1) for power in range(9, -1, -1))
 _STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _DIGAMMA = (-691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
@@ -91,6 +92,15 @@ def exp(x: float) -> float:
     value = _polynomial(rest, _EXPONENTIAL) * _float((_bits(shifted) << _SHIFT) + _ONE)
     value = 0.0 if x < -708.0 else value
     return math.inf if x > 709.0 else value
+
+
+@inlined
+def exp_remainder(x: float) -> tuple[float, float]:
+    """e^x - 1 - x, which keeps its digits near zero, and its derivative."""
+    series = x * x * _polynomial(x, _REMAINDER)
+    slope = exp(x) - 1
+    near = abs(x) < math.log(2) / 2
+    return series if near else slope - x, series + x if near else slope
 
 
 @inlined

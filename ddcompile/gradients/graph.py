@@ -24,7 +24,12 @@ STEP = 1e-6  # relative, of a central difference: it balances rounding against c
 Column = Any  # a float, or an array with one for each instance
 Places = tuple[np.ndarray, np.ndarray]  # for each instance, a node and a position in it
 
-_FUNCTIONS = {"exp": tape.EXP, "log1p": tape.LOG1P, "lgamma": tape.LOG_GAMMA}
+_FUNCTIONS = {
+    "exp": tape.EXP,
+    "exp_remainder": tape.EXP_REMAINDER,
+    "log1p": tape.LOG1P,
+    "lgamma": tape.LOG_GAMMA,
+}
 
 
 class Form(NamedTuple):
@@ -240,7 +245,7 @@ class Graph:
         return sorted(found)
 
     def apply(self, operator: str, *forms: Form) -> Form:
-        """An operator of `expressions.OPERATORS`."""
+        """An operator of `expressions.OPERATORS`, or `exp_remainder` of what is not constant."""
         if operator == "+":
             return total(*forms)
         if operator == "neg":

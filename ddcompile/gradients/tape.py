@@ -37,6 +37,7 @@ from ddcompile.model.expressions import STIRLING_FROM
 (PRODUCT, WEIGH, EXP, LOG, LOG1P, SOFTPLUS, LOG_GAMMA, RECIPROCAL, POWER, MAXIMUM, LESS, CALL) = range(11, 23)
 SCAN = 23
 RATIO_BEYOND = 24
+EXP_REMAINDER = 25
 FIELDS = 9
 
 BLOCK = 512  # instances, of which a dozen vectors fit the nearest cache
@@ -167,6 +168,9 @@ def _run(tape: Tape, memory: np.ndarray, first: int, end: int, start: np.uint64,
         elif operation == SOFTPLUS:
             for i in range(n):
                 memory[out + i], memory[slopes + i] = elementary.softplus(memory[a + i])
+        elif operation == EXP_REMAINDER:
+            for i in range(n):
+                memory[out + i], memory[slopes + i] = elementary.exp_remainder(memory[a + i])
         elif operation == LOG_GAMMA:
             for i in range(n):
                 memory[out + i], memory[slopes + i] = elementary.log_gamma(memory[a + i])

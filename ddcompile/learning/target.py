@@ -17,8 +17,9 @@ from ddcompile.gradients.assembly import summing_tape
 from ddcompile.gradients.components import Components
 from ddcompile.gradients.graph import Graph
 from ddcompile.gradients.likelihood import add_likelihood
+from ddcompile.gradients.priors import log_conjugate_integral, log_prior
 from ddcompile.learning.coordinates import Coordinates
-from ddcompile.model.densities import log_conjugate_integral, log_of, within_support
+from ddcompile.model.densities import log_of, within_support
 from ddcompile.model.expressions import (
     Component,
     Expression,
@@ -29,7 +30,7 @@ from ddcompile.model.expressions import (
     operation,
     plus,
 )
-from ddcompile.model.priors import log_gammas, log_prior, prior_arguments
+from ddcompile.model.priors import log_gammas, prior_arguments
 from ddcompile.model.statements import Named, Parameter
 from ddcompile.model.templates import TemplateGroup, Templates
 from ddcompile.parameters.conjugacy import conjugate_prior

@@ -163,27 +163,6 @@ def log_dirichlet(values: Sequence[Expression], pseudo_counts: Sequence[Expressi
     return plus(log_gamma(plus(*pseudo_counts)), *terms)
 
 
-def log_rising(start: Expression, count: Expression) -> Expression:
-    """ln of Gamma(start + count) / Gamma(start), which keeps its digits however large the start is."""
-    return plus(operation("lgamma_ratio", start, count), log_power(start, count))
-
-
-def log_conjugate_integral(prior: Named, gains: Sequence[Expression]) -> Expression:
-    """ln of the prior mean of a likelihood that adds these `gains` to the prior's arguments.
-
-    For a Dirichlet that is the product of x ^ count, and for a gamma x ^ events * exp(-time * x).
-    """
-    if prior.distribution == "dirichlet":
-        whole = log_rising(plus(*prior.arguments), plus(*gains))
-        return plus(*map(log_rising, prior.arguments, gains), minus(whole))
-    shape, rate = prior.arguments
-    events, time = gains
-    growth = operation("log1p", operation("/", time, rate))
-    return plus(
-        log_rising(shape, events), minus(times(shape, growth)), minus(log_power(plus(rate, time), events))
-    )
-
-
 def log_density(row: Named, x: Expression) -> Expression:
     """ln of the density or mass at a value within the `support`."""
     if isinstance(row.distribution, Integral):

@@ -12,12 +12,12 @@ import numpy as np
 from ddcompile.errors import ModelError
 from ddcompile.model import densities
 from ddcompile.model.checks import path_text
-from ddcompile.model.expressions import Component, Expression, Number, components_of, evaluate
+from ddcompile.model.expressions import Expression, components_of, evaluate
 from ddcompile.model.intervals import global_bounds
 from ddcompile.model.network import Network
 from ddcompile.model.parameters import Parameters
 from ddcompile.model.rows import expressions_of, parameters_of
-from ddcompile.model.statements import Draw, FormulaRow, Named, Parameter
+from ddcompile.model.statements import Draw, Named, Parameter
 
 PROBES = 256  # draws from the prior at which a row must be a distribution, once its measurements are known
 
@@ -60,21 +60,6 @@ def ranges(parameters: Mapping[str, Parameter]) -> dict[str, tuple[float, float]
             greatest = math.nan if high is None else global_bounds(high, found)[1]
             found[parameter.name] = float(np.fmax(least, -math.inf)), float(np.fmin(greatest, math.inf))
     return found
-
-
-def log_prior(parameter: Parameter) -> Expression:
-    """ln of a continuous parameter's density, given the others and without any constraint."""
-    prior = parameter.prior
-    assert not isinstance(prior, FormulaRow)
-    if prior is not None and not parameter.simplex:
-        return densities.log_density(prior, Component(parameter.name))
-    values = [
-        Component(name) if name else densities.complement(Component(parameter.name))
-        for name in parameter.components
-    ]
-    return densities.log_dirichlet(
-        values, prior.arguments if prior else tuple(map(Number, parameter.pseudo_counts))
-    )
 
 
 def draw_given(

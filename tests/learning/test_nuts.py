@@ -451,9 +451,12 @@ def test_a_root_above_a_threshold(excess):
         ("gamma(exp(l), exp(l) / (40 * mu))", "poisson(rate[J])", stats.gamma(61, scale=1 / 240)),
     ],
 )
-def test_a_huge_concentration_pools_the_groups_completely(prior, row, pooled):
-    text = f"""parameter l ~ normal(45, 5); parameter mu ~ beta(1, 1)
+@pytest.mark.parametrize(
+    ("rate", "level"), [("rate[J]", 45), ("abs(rate[J])", 30)], ids=["summed", "sampled"]
+)
+def test_a_huge_concentration_pools_the_groups_completely(prior, row, pooled, rate, level):
+    text = f"""parameter l ~ normal({level}, 5); parameter mu ~ beta(1, 1)
         for j in 1..6 {{ parameter rate[j] ~ {prior} }}
-        input J in 1..6; variable K in 0..100; K | J ~ {row}"""
+        input J in 1..6; variable K in 0..100; K | J ~ {row.replace("rate[J]", rate)}"""
     fit = sampled(text, {"J": range(1, 7), "K": [9, 11, 10, 12, 8, 10]})
-    assert_right(fit, {"l": (45, 5), "mu": (pooled.mean(), pooled.std())})
+    assert_right(fit, {"l": (level, 5), "mu": (pooled.mean(), pooled.std())})

@@ -137,6 +137,19 @@ def test_every_prior(law, reduced):
     assert target.log_density(points) == pytest.approx(expected + log_jacobians(target, points))
 
 
+@pytest.mark.parametrize("size", [0.05, 300, 1500])
+def test_priors_on_both_sides_of_stirlings_series(size):
+    text = f"""{HYPERPARAMETERS}parameter x ~ gamma(a * {size}, b * {size})
+        parameter q ~ beta(a * {size}, b * {size}); variable Y in real; Y ~ normal(x + q + p, 1)"""
+    estep = estep_of(text, {"Y": [0.3]})
+    target, points = checked(estep, mode=True)
+    a, b, p, x, q = (target.values(points)[:, estep.space.position(name)] for name in "abpxq")
+    expected = stats.gamma.logpdf([a, b], 3).sum(axis=0) + stats.beta.logpdf(p, 2, 3)
+    expected += stats.gamma.logpdf(x, a * size, scale=1 / b / size) + stats.beta.logpdf(q, a * size, b * size)
+    expected += stats.norm.logpdf(0.3, x + q + p)
+    assert target.log_density(points) == pytest.approx(expected, rel=1e-11)
+
+
 def log_jacobians(target, points):
     steps = 1e-6 * np.eye(target.dimension)
     slopes = [(target.values(point + steps) - target.values(point - steps)) / 2e-6 for point in points]
