@@ -313,7 +313,7 @@ class Integrand:
         for tabulation, entries in self._tabulations:
             cases = float(np.abs(tabulation.cases).sum())
             weights.append(tabulation.over([_entry(points, entry, cases) for entry in entries], points.sizes))
-        concave = defaultdict(list)
+        concave: dict[frozenset[tuple[int, Support]], list[Enclosed]] = defaultdict(list)
         for density in self._densities:
             apart = frozenset(pair for pair in density.apart.items() if pair[0] in density.scope)
             (concave[apart] if apart and density.highest is None else weights).append(density.over(points))
