@@ -99,10 +99,10 @@ def test_a_strength_keeps_every_table_and_every_existing_prior():
 @pytest.mark.parametrize(
     ("text", "arguments"),
     [
-        (CHAIN, {"exponent": 0}),
-        (CHAIN, {"exponent": "1"}),
+        (CHAIN, {"pseudo_count": 0}),
+        (CHAIN, {"pseudo_count": "1"}),
         (CHAIN, {"strength": float("inf")}),
-        (CHAIN, {"exponent": 1, "strength": 1}),
+        (CHAIN, {"pseudo_count": 1, "strength": 1}),
         (MARKOV, {}),
         ('variable A, B in {1, "1"}; A ~ uniform; B | A ~ uniform', {}),
         ("variable X in real; X ~ normal(0, 1)", {}),
