@@ -20,16 +20,17 @@ CONCAVE_IN_ARGUMENTS = ("beta", "dirichlet", "exponential", "gamma", "poisson", 
 
 
 class Concavity(NamedTuple):
-    """A row's continuous components, and those in whose value or in whose logarithm its log density is concave."""
+    """A row's continuous components, and those in whose value, logarithm or reciprocal its log density is concave."""
 
     components: frozenset[str]
     in_value: frozenset[str]
     in_logarithm: frozenset[str]
+    in_reciprocal: frozenset[str]
 
     @property
     def unimodal(self) -> bool:
         """Whether any product of its instances has one mode along each component."""
-        return self.components <= self.in_value | self.in_logarithm
+        return self.components <= self.in_value | self.in_logarithm | self.in_reciprocal
 
 
 def concavity(
@@ -40,12 +41,12 @@ def concavity(
 ) -> Concavity:
     """From the form of the arguments. The `signed` components may be negative, and so have no logarithm."""
     components = frozenset(name for name in components_of(*arguments) if name in continuous)
+    positive = [name for name in components if name not in signed]
     return Concavity(
         components,
         frozenset(name for name in components if _concave_in_value(row, arguments, name)),
-        frozenset(
-            name for name in components if name not in signed and _concave_in_log(row, arguments, name)
-        ),
+        frozenset(name for name in positive if _concave_in_log(row, arguments, name)),
+        frozenset(name for name in positive if _concave_in_reciprocal(row, arguments, name)),
     )
 
 
@@ -84,6 +85,24 @@ def _concave_in_log(row: FormulaRow | Named, arguments: Sequence[Expression], na
     if row.distribution in ("normal", "lognormal") and name in components_of(arguments[0]):
         return False
     return all(_log_linear(each, name, in_logarithm=True) for each in arguments)
+
+
+def _concave_in_reciprocal(row: FormulaRow | Named, arguments: Sequence[Expression], name: str) -> bool:
+    """With a constant coefficient of variation, as in `normal(m, c * m)`, the score is affine in 1 / m."""
+    if isinstance(row, FormulaRow) or row.distribution not in ("normal", "lognormal"):
+        return False
+    location, scale = arguments
+    return degree(location, [name]) == 1 and _proportional(scale, name)
+
+
+def _proportional(expression: Expression, name: str) -> bool:
+    match expression:
+        case Operation("*", operands):
+            varying = [operand for operand in operands if name in components_of(operand)]
+            return len(varying) == 1 and _proportional(varying[0], name)
+        case Operation("/", (top, bottom)):
+            return name not in components_of(bottom) and _proportional(top, name)
+    return isinstance(expression, Component) and expression.name == name
 
 
 def _log_odds_or_itself(chance: Expression) -> Expression:

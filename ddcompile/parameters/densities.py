@@ -30,7 +30,7 @@ from ddcompile.model.expressions import (
 from ddcompile.model.linear import product, summed
 from ddcompile.parameters.density_bounds import LogDensity, upper_bound
 from ddcompile.parameters.formulas import LEAST_NOTICEABLE, Enclosed, Points, Symbols
-from ddcompile.parameters.reals import Support
+from ddcompile.parameters.reals import ConcaveScale
 
 SLAB = 2**15  # numbers that are worked on at a time, which stay in the processor's cache
 ROWS = -1  # their axis in a scope
@@ -64,7 +64,7 @@ class DensityFactor(NamedTuple):
     """The sum of some products over rows with these measurements and counts.
 
     Unless it has one peak along each axis, it is one product with a `highest` (see `LogDensity`), and each row is
-    searched for what may hide between the points. Along the axes in `apart` it is concave in the parameter's value,
+    searched for what may hide between the points. Along the axes in `apart` it is concave on the scale given there,
     though its product with the other factors is not. So it stays a table of its own, with its own envelope.
     """
 
@@ -73,7 +73,7 @@ class DensityFactor(NamedTuple):
     values: Mapping[str, np.ndarray]
     counts: np.ndarray
     highest: Expression | None
-    apart: Mapping[int, Support]
+    apart: Mapping[int, ConcaveScale]
 
     def costs(self, symbols: Symbols, enclosing: bool) -> Iterator[tuple[Scope, float]]:
         for outer, inner, _ in self.products:

@@ -24,7 +24,7 @@ from ddcompile.parameters.envelope import CellErrors, Envelope, cell_errors, mar
 from ddcompile.parameters.formulas import Enclosed, Points
 from ddcompile.parameters.grids import AdaptiveGrid
 from ddcompile.parameters.integrand import Integrand, Tables, merged
-from ddcompile.parameters.reals import Support
+from ddcompile.parameters.reals import ConcaveScale
 from ddcompile.parameters.tails import ConditionalMoments, comb_errors, tail_weights
 
 RARE = 0.2  # where a boundary is crossed, a less probable state gets a pass of its own
@@ -209,15 +209,15 @@ class ErrorEstimator:
         crossed = frozenset(union(*(table.scope for table in tables.fractions)))
         fractions = [Envelope(table, adaptive) for table in tables.fractions]
         mark_crowded(fractions)
-        contested = {axis for _, supports in tables.apart for axis in supports}
+        contested = {axis for _, concave in tables.apart for axis in concave}
 
-        def envelope(table: Enclosed, supports: Mapping[int, Support]) -> Envelope:
+        def envelope(table: Enclosed, concave: Mapping[int, ConcaveScale]) -> Envelope:
             scales = {axis: points.logits(axis) for axis in table.scope if axis in contested}
-            scales |= {axis: support.values(scales[axis]) for axis, support in supports.items()}
+            scales |= {axis: scale.values(scales[axis]) for axis, scale in concave.items()}
             return Envelope(table, adaptive, sharing, crossed, self.integrand.general, scales)
 
         return [
-            *(envelope(table, supports) for table, supports in weights),
+            *(envelope(table, concave) for table, concave in weights),
             *(Envelope(table, {}) for table in tables.exact),
             *fractions,
         ]

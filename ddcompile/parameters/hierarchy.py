@@ -26,7 +26,7 @@ from ddcompile.parameters.density_bounds import LogDensity
 from ddcompile.parameters.integrand import Integrand
 from ddcompile.parameters.likelihood import Likelihood, Use
 from ddcompile.parameters.measured import MeasuredRows, comparisons
-from ddcompile.parameters.reals import Support
+from ddcompile.parameters.reals import ConcaveScale, Support
 from ddcompile.parameters.sticks import logit
 from ddcompile.parameters.strategy import Barren
 
@@ -74,10 +74,11 @@ class Hierarchy:
     ) -> None:
         """Two factors that are log-concave on different scales may have two modes, so one is bounded apart."""
         onto_grids, apart = integrand.onto_grids, {}
-        for component in (shape.in_value - shape.in_logarithm) & self._not_concave:
+        for component in ((shape.in_value - shape.in_logarithm) & self._not_concave) | shape.in_reciprocal:
             name, _ = self.network.components[component]
             for stick in onto_grids.trees[name].walk() if name in onto_grids.trees else ():
-                apart[stick.axis] = onto_grids.supports.get(name, Support())
+                support = onto_grids.supports.get(name, Support())
+                apart[stick.axis] = ConcaveScale(support, component in shape.in_reciprocal)
         integrand.add_density(log, shape.unimodal, rows, apart)
 
     def add_likelihood(self, likelihood: Likelihood) -> None:

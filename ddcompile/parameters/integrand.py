@@ -39,7 +39,7 @@ from ddcompile.parameters.grid_lowering import GridLowering
 from ddcompile.parameters.grids import AdaptiveGrid, Bulk, Grid, gauss_grid
 from ddcompile.parameters.measured import MeasuredRows
 from ddcompile.parameters.polynomials import Atom
-from ddcompile.parameters.reals import RealAxis, Support
+from ddcompile.parameters.reals import ConcaveScale, RealAxis
 from ddcompile.parameters.sticks import proportion
 from ddcompile.parameters.tabulation import Tabulation
 
@@ -59,11 +59,11 @@ class GridSummand(NamedTuple):
 class Tables(NamedTuple):
     """`smooth` weights, one for each scope, and then the CPTs of the level sets of one stick and of several.
 
-    The weights that are kept `apart` come with the axes in whose values they are log-concave (see `DensityFactor`).
+    The weights that are kept `apart` come with the scales on which they are log-concave (see `DensityFactor`).
     """
 
     smooth: list[Enclosed]
-    apart: list[tuple[Enclosed, dict[int, Support]]]
+    apart: list[tuple[Enclosed, dict[int, ConcaveScale]]]
     exact: list[Enclosed]
     fractions: list[Enclosed]
 
@@ -143,7 +143,11 @@ class Integrand:
             self._raise_degrees(tabulation, {axis: float(total)})
 
     def add_density(
-        self, density: LogDensity, unimodal: bool, rows: MeasuredRows | None, apart: Mapping[int, Support]
+        self,
+        density: LogDensity,
+        unimodal: bool,
+        rows: MeasuredRows | None,
+        apart: Mapping[int, ConcaveScale],
     ) -> None:
         """Multiply by a density, or by its product over some rows. `apart` is as in a `DensityFactor`."""
         values, counts = (rows.values, rows.counts) if rows else ({}, np.ones(1))
@@ -313,7 +317,7 @@ class Integrand:
         for tabulation, entries in self._tabulations:
             cases = float(np.abs(tabulation.cases).sum())
             weights.append(tabulation.over([_entry(points, entry, cases) for entry in entries], points.sizes))
-        concave: dict[frozenset[tuple[int, Support]], list[Enclosed]] = defaultdict(list)
+        concave: dict[frozenset[tuple[int, ConcaveScale]], list[Enclosed]] = defaultdict(list)
         for density in self._densities:
             apart = frozenset(pair for pair in density.apart.items() if pair[0] in density.scope)
             (concave[apart] if apart and density.highest is None else weights).append(density.over(points))

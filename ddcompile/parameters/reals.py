@@ -65,6 +65,17 @@ class Support(NamedTuple):
         return evaluate(self.log_jacobian(Component("t")), {}, {"t": t})
 
 
+class ConcaveScale(NamedTuple):
+    """A rising function of t in which a log density is concave: the value, or minus its `reciprocal`."""
+
+    support: Support
+    reciprocal: bool
+
+    def values(self, t: np.ndarray) -> np.ndarray:
+        values = self.support.values(t)
+        return -1 / np.maximum(values, 1 / LARGEST) if self.reciprocal else values
+
+
 class RealGrid(AdaptiveGrid):
     """For a coordinate t with the flat measure, so that its prior is one more table. Its one proportion is exp(t)."""
 

@@ -230,6 +230,31 @@ def test_a_logistic_regression_under_heavy_tailed_priors():
     assert fit.parameters()["b"].mean == pytest.approx((weights * b).sum(), abs=0.01)
 
 
+@pytest.mark.parametrize("cases", [30, 500])
+def test_a_spread_in_proportion_to_the_mean(cases):
+    random = np.random.default_rng(0)
+    x = random.uniform(1, 3, cases)
+    y = x * random.normal(3, 0.6, cases)
+    text = "parameter m ~ gamma(2, 0.5); parameter c ~ half_normal(1); input X in real; variable Y in real"
+    fit = learnt(f"{text}; Y | X ~ normal(m * X, c * m * X)", X=x, Y=y)
+    m, c = np.meshgrid(np.linspace(2.2, 4, 121), np.linspace(0.08, 0.5, 121))
+    rows = stats.norm.logpdf(y / x, m[..., None], (c * m)[..., None]).sum(axis=-1)
+    weights = special.softmax(rows + stats.gamma.logpdf(m, 2, scale=2) + stats.halfnorm.logpdf(c))
+    for name, values in {"m": m, "c": c}.items():
+        found = fit.parameters()[name]
+        assert found.mean == pytest.approx((weights * values).sum(), abs=0.01 * found.std)
+
+
+def test_a_spread_in_proportion_to_the_mean_leaves_a_mode_at_a_distant_prior():
+    text = "parameter m ~ lognormal(20, 0.325); variable Y in real; Y ~ normal(m, 0.2 * m)"
+    logs = np.linspace(-2, 22, 48_001)
+    m = np.exp(logs)
+    rows = stats.norm.logpdf(1, m, 0.2 * m)
+    weights = special.softmax(65 * rows + stats.norm.logpdf(logs, 20, 0.325))
+    assert 0.01 < weights[m < 10].sum() < 0.99
+    assert learnt(text, Y=[1.0] * 65).parameters()["m"].mean == pytest.approx(weights @ m, rel=0.003)
+
+
 def test_a_support_that_ends_at_a_parameter():
     fit = learnt("parameter a ~ exponential(0.1); variable Y in real; Y ~ uniform(0, a)", Y=[1, 4, 2.5])
     total, first = (
