@@ -95,7 +95,8 @@ class DensityFactor(NamedTuple):
                     total, upper = _enclosed_sum(
                         points, LogDensity(inner, self.highest), self.scope, self.values, self.counts
                     )
-                logs += np.where((total == 0) | (factor == 0), 0, total * factor)
+                # A factor that has underflowed does not cancel a total that has overflowed.
+                logs += np.where((total == 0) | ((factor == 0) & (total < np.inf)), 0, total * factor)
         logs = defined(logs)
         return Enclosed(self.scope, logs, logs if upper is None else np.maximum(defined(upper), logs))
 

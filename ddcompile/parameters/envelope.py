@@ -136,8 +136,10 @@ def _extended_chords(logs: np.ndarray, spacings: np.ndarray) -> np.ndarray:
     edge = np.full((*logs.shape[:-1], 1), np.nan)
     with np.errstate(all="ignore"):
         slopes = np.diff(logs) / spacings
-        forward = logs[..., :-1] + np.concatenate([edge, slopes[..., :-1]], axis=-1) * spacings
-        backward = logs[..., 1:] - np.concatenate([slopes[..., 1:], edge], axis=-1) * spacings
+        # Many orders of magnitude from a peak, rounding flattens the slope that leads to it.
+        rounding = 4 * np.spacing(np.maximum(np.abs(logs[..., 1:]), np.abs(logs[..., :-1]))) / spacings
+        forward = logs[..., :-1] + np.concatenate([edge, (slopes + rounding)[..., :-1]], axis=-1) * spacings
+        backward = logs[..., 1:] - np.concatenate([(slopes - rounding)[..., 1:], edge], axis=-1) * spacings
         forward, backward = (np.where(np.isfinite(side), side, np.inf) for side in (forward, backward))
         ahead = forward - logs[..., 1:] <= backward - logs[..., :-1]
     ends = np.concatenate([edge, np.where(ahead & (forward < np.inf), forward, np.nan)], axis=-1)

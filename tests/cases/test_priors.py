@@ -255,6 +255,33 @@ def test_a_spread_in_proportion_to_the_mean_leaves_a_mode_at_a_distant_prior():
     assert learnt(text, Y=[1.0] * 65).parameters()["m"].mean == pytest.approx(weights @ m, rel=0.003)
 
 
+def test_a_mode_so_distant_that_rounding_flattens_the_way_to_it():
+    far, cases = math.exp(60), 1000
+    logs = np.linspace(-2, 65, 200_001)
+    m = np.exp(logs)
+    rest = cases * stats.norm.logpdf(1, 0, m) + stats.norm.logpdf(logs, 0, 30)
+    std = far / math.sqrt(2 * (rest.max() - rest[np.searchsorted(logs, 60)]))  # The two peaks are level.
+    weights = special.softmax(rest + stats.norm.logpdf(far, m, std))
+    assert 0.01 < weights[m < 10].sum() < 0.99
+    text = f"parameter m ~ lognormal(0, 30); variable Y, Z in real; Y ~ normal(0, m); Z ~ normal(m, {std!r})"
+    fit = learnt(text, Y=[1.0] * cases, Z=[far] + [None] * (cases - 1))
+    assert fit.parameters()["m"].mean == pytest.approx(weights @ m, rel=0.01)
+
+
+def test_a_rate_whose_factors_underflow_and_overflow_in_the_tails():
+    random = np.random.default_rng(0)
+    x = random.normal(size=5).round(1)
+    y = random.poisson(np.exp(1 + 0.5 * x))
+    text = "parameter a ~ lognormal(0, 2); parameter b ~ normal(0, 1); input X in real; variable Y in count"
+    fit = learnt(f"{text}; Y | X ~ poisson(a * exp(b * X))", X=x, Y=y)
+    log_a, b = np.meshgrid(np.linspace(-4, 4, 201), np.linspace(-5, 5, 201))
+    rows = stats.poisson.logpmf(y, np.exp(log_a[..., None] + b[..., None] * x)).sum(axis=-1)
+    weights = special.softmax(rows + stats.norm.logpdf(log_a, 0, 2) + stats.norm.logpdf(b))
+    for name, values in {"a": np.exp(log_a), "b": b}.items():
+        found = fit.parameters()[name]
+        assert found.mean == pytest.approx((weights * values).sum(), abs=0.01 * found.std)
+
+
 def test_a_support_that_ends_at_a_parameter():
     fit = learnt("parameter a ~ exponential(0.1); variable Y in real; Y ~ uniform(0, a)", Y=[1, 4, 2.5])
     total, first = (
