@@ -28,6 +28,7 @@ from ddcompile.parameters.reals import ConcaveScale
 from ddcompile.parameters.tails import ConditionalMoments, comb_errors, tail_weights
 
 RARE = 0.2  # where a boundary is crossed, a less probable state gets a pass of its own
+LEAST_PROBABILITY = 1e-305  # to which the promise of accuracy reaches
 LOG_WORK = 8  # how many times slower a pass is in logarithms
 PASS_WORK = 25  # for each entry of the envelope and each of its grids, in each pass
 ROUND_WORK = 100_000  # what Python spends on each table, in each pass
@@ -40,6 +41,7 @@ class ErrorEstimate(NamedTuple):
     answers: np.ndarray
     diverges: bool = False  # whether an end of a grid, or of its gaps, has weight
     log_plain: float = -math.inf  # ln of the weight without the envelope, roughly
+    least_share: float = math.inf  # of any state that is asked about, in the scale of its pass's errors
 
     @property
     def boundary(self) -> float:
@@ -49,6 +51,14 @@ class ErrorEstimate(NamedTuple):
     def smooth(self) -> float:
         """Of the worst grid."""
         return max(float(errors.smooth.sum()) for errors in self.errors.values())
+
+    @property
+    def hidden_depth(self) -> float:
+        """By how many nats a cell's share of one state may pass its `log_share`.
+
+        While the unresolved weight could be all that a state has, the state may truly be as rare as any.
+        """
+        return -math.log(LEAST_PROBABILITY) if 4 * self.smooth > self.least_share else 0
 
 
 class ErrorEstimator:
@@ -120,17 +130,19 @@ class ErrorEstimator:
             heed(run := circuit.run(switch=switch))
             answers.append(np.array([run.log_weight]))
         rare = RARE if tables.fractions else min(200 * self.tolerance * len(adaptive), RARE)
+        least_share = rare if joints or summands else math.inf
         for factor in joints:
             answers.append(log_marginals[factor])
             probabilities = np.exp(log_marginals[factor])
-            if (chosen := (probabilities < rare) & (probabilities > 1e-305)).any():
+            if (chosen := (probabilities < rare) & (probabilities > LEAST_PROBABILITY)).any():
                 # The rare states share one pass, in which each has the same weight.
                 weights = np.divide(1, probabilities, out=np.zeros(len(chosen)), where=chosen)
                 heed(circuit.run({factor: weights}), math.sqrt(chosen.sum()))
+                least_share = min(least_share, 1 / math.sqrt(chosen.sum()))
         for summand in summands:
             weights = np.nan_to_num(np.abs(summand.values), nan=0)
             mean = np.exp(log_marginals[summand.factor]) @ weights
-            answers.append(np.log([max(mean, 1e-305)]))
+            answers.append(np.log([max(mean, LEAST_PROBABILITY)]))
             if mean < rare * weights.max():
                 heed(circuit.run({summand.factor: weights}))
 
@@ -147,7 +159,7 @@ class ErrorEstimator:
         answers += (
             self._standardised(axis, adaptive, logs) for axis, logs in by_axis.items() if axis in self.shown
         )
-        return ErrorEstimate(errors, np.concatenate(answers), diverges, log_plain)
+        return ErrorEstimate(errors, np.concatenate(answers), diverges, log_plain, least_share)
 
     def _add_envelopes(
         self, graph: GraphBuilder, points: Points, envelopes: Sequence[Envelope]

@@ -215,7 +215,9 @@ class _Refinement:
         # While the envelope is far too high, any cell that it does not rule out may hold the peak.
         parts[errors.blind & (errors.log_share > 0)] = schedule.most_parts
         parts[errors.smooth > 0.2] = schedule.most_parts
-        parts = parts.clip(1, schedule.most_parts) * (errors.log_share > -schedule.depth)
+        parts = parts.clip(1, schedule.most_parts) * (
+            errors.log_share + estimate.hidden_depth > -schedule.depth
+        )
         if (
             ((grid.highs - grid.lows) < 1e-14 * np.abs(grid.lows)) & (errors.smooth > schedule.tolerance)
         ).any():

@@ -282,6 +282,19 @@ def test_a_rate_whose_factors_underflow_and_overflow_in_the_tails():
         assert found.mean == pytest.approx((weights * values).sum(), abs=0.01 * found.std)
 
 
+@pytest.mark.parametrize("errors", [15, 22, 36])
+def test_a_far_tail_of_the_mean_needs_a_spread_that_the_posterior_all_but_rules_out(errors):
+    cases = 700
+    y = np.random.default_rng(0).normal(3, 2, cases)
+    text = "parameter m ~ normal(0, 1000); parameter s ~ half_normal(5); variable Y in real; Y ~ normal(m, s)"
+    bound = round(y.mean() - errors * 2 / math.sqrt(cases), 4)
+    s = np.linspace(1, 6, 5001)
+    weights = stats.halfnorm.logpdf(s, 0, 5) - (cases - 1) * np.log(s) - cases * y.var() / 2 / s**2
+    tails = special.log_ndtr((bound - y.mean()) * math.sqrt(cases) / s)
+    truth = math.exp(special.logsumexp(special.log_softmax(weights) + tails))
+    assert learnt(text, Y=y).probability(f"m < {bound}").mean == pytest.approx(truth, rel=0.01, abs=0)
+
+
 def test_a_support_that_ends_at_a_parameter():
     fit = learnt("parameter a ~ exponential(0.1); variable Y in real; Y ~ uniform(0, a)", Y=[1, 4, 2.5])
     total, first = (
