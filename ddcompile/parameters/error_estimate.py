@@ -7,6 +7,7 @@ weight.
 from __future__ import annotations
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -23,12 +24,16 @@ from ddcompile.parameters.budget import MULTIPLY_ADD_WORK, WorkLeft
 from ddcompile.parameters.envelope import CellErrors, Envelope, cell_errors, mark_crowded, moments
 from ddcompile.parameters.formulas import Enclosed, Points
 from ddcompile.parameters.grids import AdaptiveGrid
-from ddcompile.parameters.integrand import Integrand, Tables, merged
+from ddcompile.parameters.integrand import Integrand, Switch, Tables, merged
 from ddcompile.parameters.reals import ConcaveScale
+from ddcompile.parameters.strategy import Enumerated
 from ddcompile.parameters.tails import ConditionalMoments, comb_errors, tail_weights
 
 RARE = 0.2  # where a boundary is crossed, a less probable state gets a pass of its own
 LEAST_PROBABILITY = 1e-305  # to which the promise of accuracy reaches
+SUMMAND_CAP = 1e6  # nats; far past the floats, yet a logarithm of this size keeps ten decimals
+LOG_LEAST_FLOAT = math.log(sys.float_info.min)
+MOST_LOST = 2e-3  # of an expectation, at points whose probabilities underflow
 LOG_WORK = 8  # how many times slower a pass is in logarithms
 PASS_WORK = 25  # for each entry of the envelope and each of its grids, in each pass
 ROUND_WORK = 100_000  # what Python spends on each table, in each pass
@@ -42,6 +47,7 @@ class ErrorEstimate(NamedTuple):
     diverges: bool = False  # whether an end of a grid, or of its gaps, has weight
     log_plain: float = -math.inf  # ln of the weight without the envelope, roughly
     least_share: float = math.inf  # of any state that is asked about, in the scale of its pass's errors
+    beyond_floats: bool = False  # whether an expectation comes from points whose probabilities underflow
 
     @property
     def boundary(self) -> float:
@@ -83,11 +89,16 @@ class ErrorEstimator:
         self.work = work
         self.shown = frozenset(shown) - integrand.symbols.reals
         self.reals = [axis for axis in shown if axis in integrand.symbols.reals]
-        places = (draft.network.components[name] for name in query.components)
+        places = [draft.network.components[name] for name in query.components]
         self.conjugates = [(name, position) for name, position in places if name in integrand.conjugates]
         known = set(evidence.known)
         unknown = (tuple(variable for variable in scope if variable not in known) for scope in query.scopes)
-        self.scopes = list(dict.fromkeys(filter(None, unknown)))
+        discrete = (
+            strategy.components[position].scope
+            for name, position in places
+            if isinstance(strategy := draft.strategy.get(name), Enumerated)
+        )
+        self.scopes = list(dict.fromkeys(filter(None, (*unknown, *discrete))))
         self._units: dict[int, float] = {}
 
     def estimate(
@@ -95,16 +106,17 @@ class ErrorEstimator:
     ) -> ErrorEstimate | None:
         """Run the envelope. None means that even it has no weight, so the evidence is impossible."""
         envelopes = self._envelopes(points, tables, adaptive)
-        tabulated, undefined = self._add_envelopes(graph, points, envelopes)
+        tabulated = self._add_envelopes(graph, points, envelopes)
         joints = [_add_ones(graph, scope) for scope in self.scopes]
-        summands = [summand for terms in self.draft.summands for summand in terms]
+        summands = [summand for listed in self.draft.summands for summand in listed]
+        terms = [_add_ones(graph, points.summand(term.formula)[1].scope) for term in self.integrand.summands]
         conditionals = self._conditional_moments(points)
         mixtures = {scope: _add_ones(graph, scope) for scope in dict(conditionals)}
         circuit = _EnvelopeCircuit(
             self,
             graph,
             dict(zip(tabulated, envelopes, strict=True)),
-            list(undefined),
+            terms,
             union(joints, (summand.factor for summand in summands), mixtures.values()),
         )
 
@@ -115,8 +127,10 @@ class ErrorEstimator:
         errors = cell_errors(envelopes, by_envelope, adaptive, self.shown)
         answers = [np.array([log_weight])]
         # An expectation that is undefined where there is weight will be refused, so it needs no accuracy.
-        if any(np.exp(log_marginals[factor][where]).sum() > 0.01 for factor, where in undefined.items()):
-            return ErrorEstimate(errors, answers[0], log_plain=log_weight)
+        for term, factor in zip(self.integrand.summands, terms, strict=True):
+            undefined = np.isnan(points.summand(term.formula)[0]).ravel()
+            if np.exp(log_marginals[factor][undefined]).sum() > 0.01:
+                return ErrorEstimate(errors, answers[0], log_plain=log_weight)
         log_plain = log_weight - float(np.logaddexp.reduce(next(iter(errors.values())).log_share))
 
         def heed(run: _Pass, scale: float = 1) -> None:
@@ -126,9 +140,18 @@ class ErrorEstimator:
                 for axis, found in cell_errors(envelopes, marginals, adaptive, frozenset()).items():
                     errors[axis] = errors[axis].worst(found._replace(smooth=scale * found.smooth))
 
-        for switch in range(len(self.integrand.summands)):
-            heed(run := circuit.run(switch=switch))
-            answers.append(np.array([run.log_weight]))
+        beyond_floats = False
+        for term, factor in zip(self.integrand.summands, terms, strict=True):
+            top = _greatest(points.summand(term.formula)[1].upper)
+            log_scales = (
+                {Switch.CAPPED: 0.0, Switch.SCALED: top} if top > SUMMAND_CAP else {Switch.CAPPED: 0.0}
+            )
+            for state, log_scale in log_scales.items():
+                heed(run := circuit.run(switches={term.switch: state}))
+                answers.append(np.array([run.log_weight]))
+                if run.log_weight + log_scale - log_weight > math.log(LEAST_PROBABILITY):
+                    lost = run.log_marginals[factor][log_marginals[factor] < LOG_LEAST_FLOAT]
+                    beyond_floats |= bool(np.exp(lost).sum() > MOST_LOST)
         rare = RARE if tables.fractions else min(200 * self.tolerance * len(adaptive), RARE)
         least_share = rare if joints or summands else math.inf
         for factor in joints:
@@ -159,26 +182,19 @@ class ErrorEstimator:
         answers += (
             self._standardised(axis, adaptive, logs) for axis, logs in by_axis.items() if axis in self.shown
         )
-        return ErrorEstimate(errors, np.concatenate(answers), diverges, log_plain, least_share)
+        return ErrorEstimate(errors, np.concatenate(answers), diverges, log_plain, least_share, beyond_floats)
 
-    def _add_envelopes(
-        self, graph: GraphBuilder, points: Points, envelopes: Sequence[Envelope]
-    ) -> tuple[list[int], dict[int, np.ndarray]]:
-        """Returns their factors, and a factor of ones for each partly undefined summand, with where it is so."""
+    def _add_envelopes(self, graph: GraphBuilder, points: Points, envelopes: Sequence[Envelope]) -> list[int]:
+        """Returns their factors."""
         for axis, grid in points.grids.items():
             logs = np.log(grid.widths) if isinstance(grid, AdaptiveGrid) else grid.log_weights
             graph.add(TableFactor((axis,), logs, logarithmic=True))
         factors = [graph.add(TableFactor(e.scope, e.logs, logarithmic=True)) for e in envelopes]
-        undefined = {}
-        for summand in self.integrand.summands:
-            values, (scope, _, _) = points.summand(summand.formula)
-            if np.isnan(values).any():
-                undefined[_add_ones(graph, scope)] = np.isnan(values).ravel()
         for envelope in envelopes:
             graph.reserve(envelope.scope, "a formula", 1 + len(envelope.axes))
         for scope in self.scopes:
             graph.reserve(scope, "the joint distribution")
-        return factors, undefined
+        return factors
 
     def _conditional_moments(self, points: Points) -> list[tuple[Scope, ConditionalMoments]]:
         """For each wanted component that is unbounded or conjugate, its moments at each flat entry of a scope."""
@@ -214,8 +230,12 @@ class ErrorEstimator:
             smooth.append(Enclosed((axis,), prior, prior))
         for summand in self.integrand.summands:
             scope, logs, upper = points.summand(summand.formula)[1]
-            off_and_on = (np.stack([np.zeros(logs.shape), side]) for side in (logs, upper))
-            smooth.append(Enclosed((summand.switch, *scope), *off_and_on))
+            top = _greatest(upper)
+            by_switch = (
+                np.stack([np.zeros(logs.shape), np.minimum(side, SUMMAND_CAP), np.minimum(side - top, 0)])
+                for side in (logs, upper)
+            )
+            smooth.append(Enclosed((summand.switch, *scope), *by_switch))
         weights = [*((table, {}) for table in merged(smooth, points)), *tables.apart]
         sharing = Counter(axis for table, _ in weights for axis in table.scope)
         crossed = frozenset(union(*(table.scope for table in tables.fractions)))
@@ -248,6 +268,11 @@ class ErrorEstimator:
             if (ends > math.log(self.tolerance)).any():
                 return True
         return False
+
+
+def _greatest(logs: np.ndarray) -> float:
+    """Of the finite ones, and at least zero."""
+    return float(np.max(logs, where=np.isfinite(logs), initial=0))
 
 
 def _add_ones(graph: GraphBuilder, scope: Scope) -> int:
@@ -288,11 +313,15 @@ class _EnvelopeCircuit:
         self._work = LOG_WORK * MULTIPLY_ADD_WORK * self._solver.plan.work
         self._work += sum(ROUND_WORK + PASS_WORK * e.logs.size * len(e.axes) for e in envelopes.values())
 
-    def run(self, weights: Mapping[int, np.ndarray] | None = None, switch: int | None = None) -> _Pass:
-        """With these weights on some inputs, or with the integrand's summand of this number switched on."""
+    def run(
+        self, weights: Mapping[int, np.ndarray] | None = None, switches: Mapping[int, Switch] | None = None
+    ) -> _Pass:
+        """With these weights on some inputs, or with some summands' switches on."""
         self._work_left.spend(self._work)
         states = self._evidence.of(self._indicators)
-        states[len(states) - len(self._switches) :, 0] = np.arange(len(self._switches)) == switch
+        states[len(states) - len(self._switches) :, 0] = [
+            (switches or {}).get(switch, Switch.OFF) for switch in self._switches
+        ]
         tables = {factor: np.ones(size) for factor, size in self._input_sizes.items()}
         tables |= {factor: values / values.max() for factor, values in (weights or {}).items()}
         inputs = np.concatenate(list(tables.values()))[:, None] if tables else None

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -48,8 +49,20 @@ GAUSS_RANGE = 1e-30, 1e30  # of the pseudo-counts for which Gauss-Jacobi points 
 FIRST_STEPS = 0.15, 0.15, 0.3, 0.6, 1.2  # the first cells' width, by how many adaptive grids one table joins
 
 
+class Switch(IntEnum):
+    """How a summand weighs the envelope.
+
+    A table is scaled by its greatest entry, and a logarithm of 1e100 would leave the others no digit. So one pass caps
+    the summand, and another scales it down to see what lies above the cap.
+    """
+
+    OFF = 0
+    CAPPED = 1
+    SCALED = 2
+
+
 class GridSummand(NamedTuple):
-    """A term of the query's expression with this `number`. It weighs the graph where its `switch` is 1."""
+    """A term of the query's expression with this `number`. It weighs the graph unless its `switch` is `OFF`."""
 
     number: int
     formula: Expression
@@ -189,7 +202,8 @@ class Integrand:
 
     def add_summand(self, number: int, expression: Expression) -> None:
         formula = self.onto_grids.formula(expression)
-        self.summands.append(GridSummand(number, formula, self.onto_grids.graph.auxiliary("the question", 2)))
+        switch = self.onto_grids.graph.auxiliary("the question", len(Switch))
+        self.summands.append(GridSummand(number, formula, switch))
         self._raise_degrees("the question", self._entry_degrees(GridEntry((formula,))))
 
     # One choice of grids

@@ -153,6 +153,10 @@ class _Refinement:
                     raise TooLargeError(
                         "the integral does not converge toward the end of a parameter's range"
                     )
+                if estimate.beyond_floats:
+                    raise TooLargeError(
+                        "the expectation comes from values less probable than floats can hold"
+                    )
                 return self._finished(graph, points, tables)
             if self.integrand.general:
                 heaviest = max(heaviest, estimate.log_plain)

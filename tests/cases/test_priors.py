@@ -295,6 +295,41 @@ def test_a_far_tail_of_the_mean_needs_a_spread_that_the_posterior_all_but_rules_
     assert learnt(text, Y=y).probability(f"m < {bound}").mean == pytest.approx(truth, rel=0.01, abs=0)
 
 
+def test_a_rare_state_of_a_discrete_parameter_needs_a_spread_of_its_own():
+    y = np.random.default_rng(0).normal(3, 2, 700)
+    text = "parameter k in 3..6 ~ [0.25, 0.25, 0.25, 0.25]; parameter s ~ gamma(2, 1); variable Y in real\n"
+    s = np.linspace(1, 6, 5001)
+    squares = y.var() + (np.arange(3, 7)[:, None] - y.mean()) ** 2
+    logs = stats.gamma.logpdf(s, 2) - len(y) * (np.log(s) + squares / 2 / s**2)
+    found = learnt(text + "Y ~ normal(k, s)", Y=y).parameters()["k"].probabilities
+    assert found == pytest.approx(special.softmax(special.logsumexp(logs, axis=1)), rel=0.01, abs=0)
+
+
+def test_an_exponential_moment_keeps_its_digits_beside_the_far_ends_of_the_grid():
+    prior = given("parameter m, v ~ normal(0, 1)")
+    assert prior.expectation("exp(10 * m + 10 * v)") == pytest.approx(math.exp(100), rel=0.01)
+    y = np.random.default_rng(0).normal(3, 1, 300)
+    posterior = learnt("parameter m ~ normal(0, 10); variable Y in real; Y ~ normal(m, 1)", Y=y).given()
+    for power in (1, 100):
+        truth = math.exp((power * y.sum() + power**2 / 2) / 300.01)
+        assert posterior.expectation(f"exp({power} * m)") == pytest.approx(truth, rel=0.01)
+
+
+def test_an_expectation_whose_probabilities_underflow_is_refused():
+    with pytest.raises(ddc.TooLargeError, match="less probable than floats"):
+        given("parameter m ~ normal(0, 1)").expectation("exp(50 * m - 1250)")
+
+
+def test_draws_stand_in_for_a_refused_probability_unless_exact_was_asked_for():
+    model = ddc.parse("parameter a, b, c, d, e, f, g, h ~ beta(2, 2)")
+    event = "a + b + c + d + e + f + g + h < 4"
+    with pytest.raises(ddc.TooLargeError):
+        ddc.learn(model, method="exact").probability(event)
+    found = ddc.learn(model, seed=0).probability(event)
+    assert not found.exact
+    assert found.mean == pytest.approx(0.5, abs=0.02)
+
+
 def test_a_support_that_ends_at_a_parameter():
     fit = learnt("parameter a ~ exponential(0.1); variable Y in real; Y ~ uniform(0, a)", Y=[1, 4, 2.5])
     total, first = (
