@@ -75,10 +75,7 @@ def probability(
     learnt: Learnt, event: Event, given: Mapping[str, Any] | None, do: Intervention | None
 ) -> Estimate:
     asked = _question(learnt, event, given, do)
-    must_be_exact = learnt.settings.method == "exact"
-    return posterior_of_probability(
-        learnt.result, asked, generator(learnt.seed), learnt.device, must_be_exact
-    )
+    return posterior_of_probability(learnt.result, asked, generator(learnt.seed), learnt.device)
 
 
 def effect(

@@ -34,12 +34,11 @@ NUMBERS = 2**22  # in all the draws, unless that leaves fewer than FEWEST
 
 
 def posterior_of_probability(
-    result: Result, asked: Question, random: np.random.Generator, device: str, must_be_exact: bool
+    result: Result, asked: Question, random: np.random.Generator, device: str
 ) -> Estimate:
     """The posterior of P(event | given, parameters) for a new case, whose findings teach the parameters nothing.
 
     An event that compares parameters is true or false once they are fixed, so its probability is one number instead.
-    If its circuit is too large, it is taken by draws, unless it `must_be_exact`.
     """
     name, test, evidence, _ = asked
     network = evidence.network
@@ -49,12 +48,8 @@ def posterior_of_probability(
     if about_parameters and result.exact and (evidence.empty or defined):
         if not evidence.empty:  # Impossible findings are refused.
             probability_at_draws(result, asked._replace(test=event_test(network, {})), random, device)
-        try:
-            if (exact := _from_circuit(result, network, test)) is not None:
-                return OnGrid(name, np.array([min(exact, 1)]), np.ones(1))
-        except TooLargeError:
-            if must_be_exact:
-                raise
+        if (exact := _from_circuit(result, network, test)) is not None:
+            return OnGrid(name, np.array([min(exact, 1)]), np.ones(1))
 
     answers = probability_at_draws(result, asked, random, device)
     if result.method == "em":
@@ -91,14 +86,17 @@ def _compares_parameters(network: Network, names: Iterable[str]) -> bool:
 
 
 def _from_circuit(result: Result, network: Network, test: Expression) -> float | None:
-    """The test's exact probability, or None where the fit has no circuit for it."""
+    """The test's exact probability, or None where the fit has no circuit that it can afford."""
     relevant = pruned(network, network.relevant(variables_of(test)))
     used = (
         name for statement in relevant.conditionals.values() for name in parameters_used(network, statement)
     )
     parameters = tuple(dict.fromkeys((*parameters_of(network, [test]), *used)))
-    circuit = None if needs_binding(relevant) else result.circuit(relevant, parameters)
-    return mean(Conditioned(circuit, Evidence(relevant)), test) if circuit else None
+    try:
+        circuit = None if needs_binding(relevant) else result.circuit(relevant, parameters)
+        return mean(Conditioned(circuit, Evidence(relevant)), test) if circuit else None
+    except TooLargeError:
+        return None
 
 
 def probability_at_draws(

@@ -320,12 +320,10 @@ def test_an_expectation_whose_probabilities_underflow_is_refused():
         given("parameter m ~ normal(0, 1)").expectation("exp(50 * m - 1250)")
 
 
-def test_draws_stand_in_for_a_refused_probability_unless_exact_was_asked_for():
+def test_draws_stand_in_for_a_refused_probability_and_say_so():
     model = ddc.parse("parameter a, b, c, d, e, f, g, h ~ beta(2, 2)")
     event = "a + b + c + d + e + f + g + h < 4"
-    with pytest.raises(ddc.TooLargeError):
-        ddc.learn(model, method="exact").probability(event)
-    found = ddc.learn(model, seed=0).probability(event)
+    found = ddc.learn(model, method="exact", seed=0).probability(event)
     assert not found.exact
     assert found.mean == pytest.approx(0.5, abs=0.02)
 
