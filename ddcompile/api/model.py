@@ -101,7 +101,7 @@ class Model(Tabular):
         return computed_mapping(self.network.parameters, self._components)
 
     def _components(self, parameter: str) -> tuple[str, ...]:
-        return tuple(filter(None, self.network.parameters[parameter].components))
+        return self.network.parameters[parameter].named_components
 
     @cached_property
     def graph(self) -> nx.Graph:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ddcompile.engine.records import number_records
+from ddcompile.engine.records import equal_rows
 from ddcompile.errors import DataError, listing, suggestion
 from ddcompile.model.cases import Cases
 from ddcompile.model.network import Network
@@ -179,6 +179,6 @@ def _refuse_frequencies(block: Block, lines: Mapping[int, np.ndarray], insisted:
     for position in {0, len(block.names) - block.levels - 1}.difference(insisted):
         others = [line for other, line in lines.items() if other != position]
         if 0 < len(others) < 20 and math.prod(int(line.max()) + 1 for line in others) <= 4 * len(others[0]):
-            groups = len(number_records(np.stack(others, axis=1).view(np.uint8))[1])
+            groups = len(equal_rows(np.stack(others, axis=1))[1])
             if groups == len(others[0]):
                 refuse_unused_counts(block, [position], repeats=False)
